@@ -82,7 +82,12 @@ def test_pages_are_readable_at_every_width_and_in_both_schemes(make_study, make_
     hostile = "</pre></svg><img src=x onerror=alert(1)>"
     crowd = entries([hostile, "W" * 200, "a long name " * 20, *(f"variant-{n}" for n in range(27))])
     crowd[3]["losses"][0], crowd[4]["losses"] = "diverged", [None] * 3
-    sizes = [e for n in (1, 4, 16) for e in entries("ab", size=f"{n}M", params=n * 10**6)]
+    sizes = [
+        entry
+        for data in ("prose", "code", "a dataset with a long name", "poems", "law")
+        for n in (1, 4, 16)
+        for entry in entries(["a", "b", "W" * 40], data=data, size=f"{n}M", params=n * 10**6)
+    ]
     run = make_run(sample={"prompt": hostile, "text": "x" * 999})
     frames = ""
     for folder in (make_study(entries("ab")), make_study(crowd), make_study(sizes), run):

@@ -235,3 +235,24 @@ def test_token_files_that_came_without_a_tokenizer_have_a_report(make_study):
         make_study([{"name": n, "losses": each} | bare for n, each in PAIR.items()])
     )
     assert (results["best"], results["sample"]) == ("other", None)
+
+
+def test_96_entries_fit_one_chart_and_one_screen(make_study, capsys):
+    entries = [
+        {"name": f"v{n}", "data": data, "size": size, "losses": [4 - n, 4.1 - 1.001 * n]}
+        for data in "abcd"
+        for size in "SML"
+        for n in (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, -0.7)
+    ]
+    entries[1]["losses"] = ["diverged", None]
+    folder = make_study(entries)
+    print_results(write_report(folder))
+    chart = etree.parse(folder / "differences.svg").getroot()
+    assert int(chart.get("height")) < int(chart.get("width")) <= 840
+    assert len(chart.xpath("//*[@class='line interval better']")) == 6 * 12 - 1
+    assert len(chart.xpath("//*[@class='line interval worse']")) == 12
+    assert {*"abcdSML", "1 diverged"} <= set(chart.itertext())
+    printed = capsys.readouterr().out.splitlines()
+    assert len(printed) < 50
+    assert ["v0.1", "11", "0", "0", "1"] in [line.split()[:5] for line in printed]
+    assert "| v-0.7 | 0 | 0 | 12 | 0 | +0.7003 |" in (folder / "results.md").read_text()

@@ -46,7 +46,7 @@ def test_stored_results_agree_with_scipy_on_their_own_losses(make_study):
         ({"a": shifted(0.05)}, "Keep base: a is worse, by 0.0500 nats."),
         ({"lucky": shifted(-0.05, scale=90), "a": shifted(-0.02)}, "a beats base. lucky has"),
         ({"a": ["diverged"] * 5}, "Only base has a result"),
-        ({}, "Only base has a result"),
+        ({}, "base has a held-out loss of 4.0060 nats. It is the study's only model: add"),
     ],
 )
 def test_the_answer_claims_no_more_than_the_verdicts(make_study, rivals, words):
@@ -226,9 +226,9 @@ def test_sizes_and_datasets_are_compared_apart_and_then_traced(make_study):
         for name, gap in (("base", 0), ("new", slope))
     ]
     results = write_report(make_study(entries))
-    assert (
-        results["answer"]
-        == "new beats base in 3 of 6 settings of dataset and size; new is worse in 3."
+    assert results["answer"] == (
+        "new beats base in 3 of 6 settings of dataset and size, by 0.0200 to 0.0800 nats; "
+        "new is worse in 3."
     )
     trends = {(each["data"], each["name"]): each for each in results["size_trends"]}
     assert trends["prose", "base"]["fit"]["exponent"] == pytest.approx(0.05)
@@ -284,3 +284,25 @@ def test_a_lone_finding_among_many_settings_comes_with_a_warning(make_study):
         for name, losses in (("base", BASE), ("new", shifted(gap)))
     ]
     assert "may be chance" in str(write_report(make_study(entries))["cautions"])
+
+
+def test_no_more_seeds_are_asked_for_than_a_study_takes(make_study):
+    other = named(write_report(make_study({"base": BASE, "a": shifted(0, scale=60)})))["a"]
+    assert (other["verdict"], other["seeds_needed"]) == ("unclear", None)
+    assert other["reason"] == "1,000 seeds would not settle it; choose by cost"
+
+
+@pytest.mark.parametrize(
+    ("rivals", "ending"),
+    [
+        ({"a": shifted(-0.01, scale=20)}, "and size. a has the lowest loss in all of them."),
+        ({}, "so nothing is compared."),
+    ],
+)
+def test_several_settings_without_a_winner_still_have_an_answer(make_study, rivals, ending):
+    entries = [
+        {"name": name, "data": data, "losses": losses}
+        for data in ("prose", "code")
+        for name, losses in ({"base": BASE} | rivals).items()
+    ]
+    assert write_report(make_study(entries))["answer"].endswith(ending)

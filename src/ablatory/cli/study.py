@@ -40,11 +40,11 @@ def study(
     elif not plan:
         from ablatory.console import printable
 
-        print_results(results)
         if sample := results["sample"]:
             print(
                 printable(f"\nA sample from {results['best']}:\n{sample['prompt']}{sample['text']}")
             )
+        print_results(results)
         print(printable(f"\nThe report is {out / 'report.html'}"))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ablatory.console import counted
 from ablatory.report.records import Run
 from ablatory.report.results import Group, Results, Variant
+from ablatory.report.tallies import variant_tallies
 from ablatory.report.wording import UNITS, listed, place
 
 UNEQUAL_PARAMETERS = 0.02
@@ -19,6 +20,12 @@ def group_answer(group: Group, variants: list[Variant]) -> str:
         diverged = any(variant.diverged_seeds for variant in variants)
         return "Every finished run diverged." if diverged else "No run to compare has finished yet."
     best, unit = ranked[0], UNITS[group.metric]
+    if len(variants) == 1:
+        also = f" (also called {listed(best.aliases)})" if best.aliases else ""
+        return (
+            f"{best.name}{also} has a held-out loss of {best.mean:.4f} {unit}. It is the study's "
+            "only model: add a variant that differs from it to get a comparison."
+        )
     if len(ranked) == 1:
         return f"Only {best.name} has a result ({best.mean:.4f} {unit}), so nothing is compared."
     lowest = f"{best.name} has the lowest held-out loss"
@@ -75,18 +82,28 @@ def _across_groups(results: Results) -> str:
     if not results.runs["finished"]:
         return "No run has finished without diverging yet."
     settings = counted(len(results.groups), "setting") + " of dataset and size"
-    wins = Counter(variant.name for variant in results.variants if variant.verdict == "better")
-    if not wins:
-        return f"No variant is shown to beat {results.baseline} in any of the {settings}."
-    most = max(wins.values())
-    leaders = [name for name, count in wins.items() if count == most]
+    tallies = variant_tallies(results)
+    if not tallies:
+        return f"{results.baseline} is the only model in the {settings}, so nothing is compared."
+    most = tallies[0].count("better")
+    if not most:
+        answer = f"No variant is shown to beat {results.baseline} in any of the {settings}."
+        firsts = Counter(group.best for group in results.groups if group.best)
+        for name, count in firsts.most_common(1):
+            share = "all" if count == len(results.groups) else count
+            answer += f" {name} has the lowest loss in {share} of them."
+        return answer
+    leaders = [tally for tally in tallies if tally.count("better") == most]
     verb = "beats" if len(leaders) == 1 else "each beat"
-    answer = f"{listed(leaders)} {verb} {results.baseline} in {most} of {settings}"
-    losses = Counter(
-        each.name for each in results.variants if each.name in leaders and each.verdict == "worse"
-    )
-    if losses:
-        answer += "; " + listed([f"{name} is worse in {count}" for name, count in losses.items()])
+    names = listed([tally.name for tally in leaders])
+    answer = f"{names} {verb} {results.baseline} in {most} of {settings}"
+    if leaders[0].gaps:
+        wins = (each for tally in leaders for each in tally.comparisons if each.verdict == "better")
+        gains = sorted(-(each.delta or 0) for each in wins)
+        span = " to ".join(dict.fromkeys(f"{gain:.4f}" for gain in (gains[0], gains[-1])))
+        answer += f", by {span} {UNITS[results.groups[0].metric]}"
+    if losses := [f"{t.name} is worse in {t.count('worse')}" for t in leaders if t.count("worse")]:
+        answer += f"; {listed(losses)}"
     return answer + "."
 
 

@@ -88,17 +88,19 @@ def to_markdown(results: Results) -> str:
     blocks = [f"# {_escaped(results.name)}", _escaped(results.answer)]
     blocks.append(_escaped(wording.design(results)))
     blocks.append("\n".join(f"- {_escaped(note)}" for note in [*results.cautions, *results.notes]))
+    for heading, key, table in tables.overall(results):
+        blocks += [f"## {heading}", _escaped(key), _markdown_table(table)]
     for group, variants in results.by_group():
         blocks.append(f"## {_escaped(wording.title(group))}")
         if len(results.groups) > 1:
             blocks.append(_escaped(group.answer))
         blocks.append(_markdown_table(tables.ranking(group, variants)))
         blocks.append(_escaped(tables.ranking_key(group)))
+        blocks += section("### What to use", tables.advice(group, results))
         blocks += section("### Size and cost", tables.costs(variants, results.tuned_key))
         blocks += section("### Which factors matter", tables.effects(group))
         blocks += section("### Across held-out documents", tables.documents(variants))
     blocks += section("## Across sizes", tables.sizes(results))
-    blocks += section("## What to use", tables.advice(results))
     versions = wording.pairs(results.versions)
     blocks += ["## To repeat it", _code_block(results.command)]
     blocks.append(_escaped("; ".join(filter(None, [results.hardware, versions]))))

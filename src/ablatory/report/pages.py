@@ -15,6 +15,7 @@ from ablatory.report.answer import run_answer, run_cautions
 from ablatory.report.charts import training
 from ablatory.report.charts.differences import differences_chart
 from ablatory.report.charts.lines import Axes, Series, line_chart
+from ablatory.report.charts.overview import main_chart
 from ablatory.report.charts.sizes import size_charts
 from ablatory.report.history import read_curves
 from ablatory.report.loss_curve import LOSS_KEYS, loss_chart
@@ -60,7 +61,7 @@ def study_page(folder: Path, study: Study, outcomes: list[list[Outcome]], result
         .render(
             study=study,
             results=results,
-            differences=[differences_chart(results, width) for width in (DESKTOP, PHONE)],
+            differences=[main_chart(results, width) for width in (DESKTOP, PHONE)],
             sections=sections,
             size_charts=size_charts(results),
         )
@@ -78,6 +79,7 @@ def _group_section(
     return {
         "group": group,
         "variants": variants,
+        "differences": [differences_chart(group, variants, width) for width in (DESKTOP, PHONE)],
         "overview": [picture for picture in overview if picture],
         "overview_is_partial": len(variants) > training.OVERVIEW_RIVALS + 1,
         "gap_panels": training.gap_panels(curves),

@@ -6,11 +6,14 @@ from ablatory.report import wording
 from ablatory.report.privacy import without_folders
 from ablatory.report.records import Run
 from ablatory.report.results import Advice, Comparison, Group, Results, SizeTrend, Variant
+from ablatory.report.tallies import Tally, contrast_tallies, variant_tallies
 
 MOST_DOCUMENTS = 30
+_VERDICTS = ("better", "same", "worse", "unclear")
 _TEXT_COLUMNS = {"variant", "verdict", "note", "factor", "matters", "contrast", "data"}
 _TEXT_COLUMNS |= {"situation", "use", "why", "setting", "trend", "power law", "also called"}
-_TEXT_COLUMNS |= {"document", "best document", "worst document"}
+_TEXT_COLUMNS |= {"document", "best document", "worst document", "lowest loss"}
+_TEXT_COLUMNS |= {"quality first", "short of time", "short of memory", "smallest model"}
 
 
 @dataclass(frozen=True)
@@ -108,17 +111,64 @@ def costs(variants: list[Variant], tuned_key: str | None) -> Table:
     return _table([row(variant) for variant in variants])
 
 
-def advice(results: Results) -> Table:
-    """With several groups, a situation has a row only where it changes the advice."""
-    several = len(results.groups) > 1
-    first_choice: dict[tuple[str, str | None], Advice] = {}
-    rows = []
-    for row in results.advice:
-        first = first_choice.setdefault((row.data, row.size), row)
-        if not several or row is first or row.use != first.use:
-            setting = wording.place(row.data, row.size) if several else ""
-            rows.append({"setting": setting} | row.model_dump(exclude={"data", "size"}))
-    return _table(rows)
+def _advice_for(group: Group, results: Results) -> list[Advice]:
+    return [row for row in results.advice if (row.data, row.size) == (group.data, group.size)]
+
+
+def advice(group: Group, results: Results) -> Table:
+    return _table([row.model_dump(exclude={"data", "size"}) for row in _advice_for(group, results)])
+
+
+def _choices(results: Results) -> Table:
+    return _table(
+        [
+            {"setting": wording.title(group), "lowest loss": group.best or wording.MISSING}
+            | {row.situation.lower(): row.use for row in _advice_for(group, results)}
+            for group in results.groups
+        ]
+    )
+
+
+def _counts(title: str, tallies: list[Tally]) -> Table:
+    return _table(
+        [
+            {
+                title: tally.name,
+                **{verdict: str(tally.count(verdict)) for verdict in _VERDICTS},
+                "mean": wording.gap(wording.mean_of(tally.gaps)),
+                "lowest": wording.gap(min(tally.gaps, default=None)),
+                "highest": wording.gap(max(tally.gaps, default=None)),
+            }
+            for tally in tallies
+        ]
+    )
+
+
+def overall(results: Results) -> list[tuple[str, str, Table]]:
+    """What sums up a study of several datasets or sizes: each heading, key and table."""
+    if len(results.groups) == 1:
+        return []
+    found = [
+        (
+            "Variants over all settings",
+            f"How many of the {len(results.groups)} settings give each verdict against "
+            f"{results.baseline}, and their differences in loss. Each is tested on its own.",
+            _counts("variant", variant_tallies(results)),
+        ),
+        (
+            "Factors over all settings",
+            "The same for each factor, averaged over the others. A row that says “with” is an "
+            "interaction: better means that the two changes gain more together than apart.",
+            _counts("contrast", contrast_tallies(results)),
+        ),
+        (
+            "What to use",
+            f"The lowest loss may be luck, so quality first keeps {results.baseline} unless a "
+            "variant is shown to be better.",
+            _choices(results),
+        ),
+    ]
+    return [(heading, key, table) for heading, key, table in found if table]
 
 
 def effects(group: Group) -> Table:

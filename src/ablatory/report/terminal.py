@@ -6,6 +6,9 @@ from ablatory.console import print_table, printable, stdout
 from ablatory.report import tables, wording
 from ablatory.report.results import Results
 
+MOST_ROWS = 24
+"""A study of several settings with more entries than this prints only its summary."""
+
 
 def _print(text: str = "", style: str | None = None) -> None:
     stdout.print(printable(text), style=style, soft_wrap=not stdout.is_terminal)
@@ -20,6 +23,20 @@ def _print_table(table: tables.Table) -> None:
 def print_results(results: dict[str, Any]) -> None:
     """Print the ranked tables, and last, where the eye lands, the answer."""
     study = Results.model_validate(results)
+    if len(study.groups) == 1 or len(study.variants) <= MOST_ROWS:
+        _print_details(study)
+    else:
+        _print("\nEach setting's ranking is in results.md and report.html.\n", "dim")
+    for heading, key, table in tables.overall(study):
+        _print(heading, "bold")
+        _print(key, "dim")
+        _print_table(table)
+    for caution in [*study.cautions, *study.notes]:
+        _print(f"Note: {caution}", "yellow")
+    _print(study.answer, "bold")
+
+
+def _print_details(study: Results) -> None:
     several = len(study.groups) > 1
     for group, variants in study.by_group():
         _print()
@@ -35,6 +52,3 @@ def print_results(results: dict[str, Any]) -> None:
             _print(group.answer)
     _print()
     _print_table(tables.sizes(study))
-    for caution in [*study.cautions, *study.notes]:
-        _print(f"Note: {caution}", "yellow")
-    _print(study.answer, "bold")

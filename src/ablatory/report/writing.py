@@ -5,7 +5,7 @@ from typing import Any
 
 from ablatory.errors import InputError
 from ablatory.files import user_path, write_json, write_text
-from ablatory.report.charts.differences import differences_chart
+from ablatory.report.charts.overview import main_chart
 from ablatory.report.exports import to_csv, to_markdown
 from ablatory.report.loss_curve import write_loss_curve
 from ablatory.report.pages import run_page, study_page
@@ -36,7 +36,7 @@ def _write_study_report(folder: Path) -> dict[str, Any]:
     texts = {
         "results.csv": to_csv(results),
         "results.md": to_markdown(results),
-        "differences.svg": differences_chart(results, 800).standalone(),
+        "differences.svg": main_chart(results, 800).standalone(),
         "report.html": study_page(folder, study, outcomes, results),
     }
     content = results.model_dump()

@@ -7,11 +7,11 @@ from statistics import fmean
 
 from scipy.special import stdtr, stdtrit
 
+from ablatory.config.study import MOST_SEEDS
 from ablatory.report.results import Comparison
 
 ALPHA = 0.05
 POWER = 0.8
-MOST_SEEDS = 10_000
 ROUNDING = 1e-12
 """Differences this small come from floating-point arithmetic, not from training."""
 
@@ -53,6 +53,8 @@ def compare(
             comparison.verdict = "better" if comparison.delta < 0 else "worse"
         else:
             comparison.seeds_needed = seeds_needed(comparison.differences, margin, family)
+            if not comparison.seeds_needed:
+                comparison.reason = f"{MOST_SEEDS:,} seeds would not settle it; choose by cost"
     return comparisons
 
 

@@ -5,6 +5,7 @@ from ablatory.report.charts.lines import Axes, Series, colour_and_mark, line_cha
 from ablatory.report.charts.svg import Picture
 from ablatory.report.charts.training import OVERVIEW_RIVALS, WIDE
 from ablatory.report.results import Results, SizeTrend, Variant
+from ablatory.report.tallies import variant_tallies
 
 
 def size_charts(results: Results) -> dict[str, list[Picture]]:
@@ -13,11 +14,13 @@ def size_charts(results: Results) -> dict[str, list[Picture]]:
     datasets: dict[tuple[str, str], list[SizeTrend]] = {}
     for trend in results.size_trends:
         datasets.setdefault((trend.data, wording.UNITS[trend.metric]), []).append(trend)
+    # One order for all datasets, so that a variant keeps its colour.
+    places = {tally.name: place for place, tally in enumerate(variant_tallies(results))}
     charts: dict[str, list[Picture]] = {}
     for (data, unit), trends in datasets.items():
         baseline = [trend for trend in trends if not trend.gap_per_doubling]
         rivals = [trend for trend in trends if trend.gap_per_doubling]
-        rivals.sort(key=lambda trend: trend.loss[-1])
+        rivals.sort(key=lambda trend: places.get(trend.name, len(places)))
         losses = [line for trend in baseline for line in _losses(trend, "baseline", "dot")]
         gaps = [Series([(n, 0) for n in trend.params], "baseline faint") for trend in baseline]
         for index, trend in enumerate(rivals[:OVERVIEW_RIVALS]):

@@ -110,6 +110,9 @@ class Scale:
         # Browsers drop a whole path if one of its points is astronomically far away.
         return self.start + min(max(share, -100), 100) * (self.end - self.start)
 
+    def covers(self, value: float) -> bool:
+        return self.low <= value <= self.high
+
     def ticks(self, spacing: float) -> list[tuple[float, str]]:
         """Round values that are at least about `spacing` pixels apart, with their labels."""
         most = max(2.5, abs(self.end - self.start) / spacing)
@@ -135,7 +138,7 @@ class Scale:
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
         for factors in ((1, 2, 5), (1, 3), (1,)):
             values = [factor * 10.0**power for power in powers for factor in factors]
-            values = [value for value in values if self.low <= value <= self.high]
+            values = [value for value in values if self.covers(value)]
             if len(values) <= most + 1:
                 break
         return values[:: math.ceil(len(values) / (most + 1)) or 1]
