@@ -4,6 +4,7 @@ Settings travel as one flat dictionary with dotted keys until they are validated
 """
 
 import difflib
+import re
 import reprlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -48,6 +49,8 @@ def require_known(key: str, known: Iterable[str]) -> None:
     known = list(known)
     if key in known:
         return
+    if (glued := re.split("[:=]", key, maxsplit=1))[0] in known:
+        raise InputError(f"Write {key} as `{glued[0]}: {glued[1].strip()}`, with the space.")
     close = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
     close = close or difflib.get_close_matches(key, known, n=1)
     hint = f"Did you mean {close[0]}?" if close else "`ablatory presets --keys` lists them all."

@@ -180,6 +180,12 @@ def _normalised(content: Mapping[str, Any], folder: Path) -> dict[str, Any]:
                 raise InputError(f"{key} has {len(value):,} entries. Give 1 to {MOST_VARIANTS}.")
             if not all(name and str(name).strip() for name in value):
                 raise InputError(f"One of the {key} has no name. Give it one.")
+            for name, settings in value.items():
+                if not isinstance(settings, Mapping | None):
+                    raise InputError(
+                        f"Under {key}, {name} needs settings such as {{model.width: 64}}. If it is "
+                        "a setting itself, indent it under a name."
+                    )
             value = {str(name): flatten(settings, folder) for name, settings in value.items()}
         elif key in ("grid", "tune") and isinstance(value, Mapping):
             value = {

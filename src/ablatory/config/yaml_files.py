@@ -9,6 +9,12 @@ from charset_normalizer import from_bytes
 from ablatory.errors import InputError
 
 MAX_BYTES = 1 << 20
+_PLAINER = {
+    "'\\t'": "YAML does not allow tabs here; use spaces",
+    "another document": "`---` starts a second document; keep one",
+    "expected ':'": "write `key: value`, with a space after the colon",
+    "mapping values are not": "check its indentation, and the space after the colon above it",
+}
 
 
 class _Loader(yaml.SafeLoader):
@@ -31,15 +37,17 @@ class _Loader(yaml.SafeLoader):
 
 
 def parse_yaml(text: str, source: str) -> Any:
+    lines = [line.rstrip() for line in text.splitlines()]
     try:
-        return yaml.load("\n".join(line.rstrip() for line in text.splitlines()), _Loader)
+        return yaml.load("\n".join(lines), _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        tabs = "'\\t'" in str(error.problem)
-        problem = "YAML does not allow tabs here; use spaces" if tabs else error.problem
-        if "another document" in str(problem):
-            problem = "`---` starts a second document; keep one"
-        raise InputError(f"{source}{line}: {problem}.") from None
+        problem = str(error.problem)
+        plainer = next((words for sign, words in _PLAINER.items() if sign in problem), problem)
+        # A key without its colon is noticed only at the next line that has text.
+        mark = error.context_mark if "expected ':'" in problem else error.problem_mark
+        where = f", line {mark.line + 1}" if mark else ""
+        quoted = f" The line is {lines[mark.line][:80]!r}." if mark else ""
+        raise InputError(f"{source}{where}: {plainer}.{quoted}") from None
     except (yaml.YAMLError, RecursionError, ValueError, KeyError) as error:
         raise InputError(f"{source} is not YAML: {error}") from None
 
