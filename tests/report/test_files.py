@@ -93,9 +93,13 @@ def test_absolute_paths_lose_their_folders(value, shown):
 def test_no_local_path_leaks_into_a_report(make_study, tmp_path):
     secret = "/home/ann/ffn.py:Mine"
     documents = {f"/home/ann/{n}.txt": {"loss": 4.0, "tokens": 5, "bytes": 9} for n in "ab"}
-    private = {"settings": {"model.ffn": secret}, "run": {"val_documents": documents}}
+    command = f"ablatory study ffn --data '/home/ann/My Books' --out=/mnt/ann/x model.ffn={secret}"
+    summary = {"val_documents": documents, "command": command}
+    private = {"settings": {"model.ffn": secret}, "run": summary}
     entries = [{"name": name, "losses": losses} | private for name, losses in PAIR.items()]
-    folder = make_study(entries, spec={"set": {"model.ffn": secret}}, notes=[f"Used {secret}"])
+    folder = make_study(
+        entries, spec={"set": {"model.ffn": secret}}, notes=[f"Used {secret}"], command=command
+    )
     run = folder / "runs" / "0-0"
     (run / "config.yaml").write_text("train: {init_from: /home/ann/start}")
     write_report(folder)
@@ -103,6 +107,8 @@ def test_no_local_path_leaks_into_a_report(make_study, tmp_path):
     for path in [run / "report.html", *(folder / name for name in REPORT_FILES)]:
         assert "/ann" not in path.read_text()
         assert str(tmp_path) not in path.read_text()
+    shown = "--data 'My Books' --out=x model.ffn=ffn.py:Mine"
+    assert shown in (folder / "results.md").read_text()
     assert "init_from: start" in (folder / "report.html").read_text()
 
 

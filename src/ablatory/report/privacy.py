@@ -1,6 +1,7 @@
 """Reports are made to be shared, so they name files without the folders that hold them."""
 
 import re
+import shlex
 from typing import Any
 
 _FOLDERS_OF_ABSOLUTE_PATH = re.compile(
@@ -17,3 +18,11 @@ def without_folders(value: Any) -> Any:
     if isinstance(value, list):
         return [without_folders(item) for item in value]
     return value
+
+
+def command_without_folders(command: str) -> str:
+    """Word by word, since a quoted path may hold spaces."""
+    try:
+        return shlex.join(without_folders(shlex.split(command)))
+    except ValueError:  # edited by hand, and a quote is left open
+        return str(without_folders(command.replace("'", " ").replace('"', " ")))

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from ablatory.errors import InputError
 from ablatory.files import damaged, read_json
+from ablatory.report.privacy import command_without_folders
 from ablatory.runs.folder import FINISHED, RunFolder
 
 STUDY_FORMAT_VERSION = 1
@@ -23,6 +25,7 @@ def _inside_the_study(path: str) -> str:
 
 Number = Annotated[float, Field(ge=0, le=1e40)]
 Whole = Annotated[int, Field(ge=0, le=10**30)]
+Command = Annotated[str, AfterValidator(command_without_folders)]
 RunPath = Annotated[str, AfterValidator(_inside_the_study)]
 
 
@@ -69,7 +72,7 @@ class Run(Record):
     data: RunData
     versions: dict[str, Any] = {}
     hardware: str = ""
-    command: str = ""
+    command: Command = ""
     sample: Sample | None = None
 
     @property
@@ -125,7 +128,7 @@ class Entry(Record):
 
 class Study(Record):
     name: str
-    command: str = ""
+    command: Command = ""
     versions: dict[str, Any] = {}
     hardware: str = ""
     system: dict[str, Any] = {}
@@ -214,8 +217,11 @@ def read_outcome(folder: Path, entry: Entry, seeds: list[int]) -> Outcome:
     usual = mode(kinds.values()) if kinds else None
     for seed, kind in kinds.items():
         if kind != usual:
-            cause = f"its data, parameters and steps are {kind}, and its other seeds have {usual}"
-            raise damaged(folder / entry.runs[str(seed)] / "run.json", cause)
+            raise InputError(
+                f"{folder / entry.runs[str(seed)] / 'run.json'} gives its data, parameters and "
+                f"steps as {kind}, and the other seeds have {usual}. Restore it from a copy, or "
+                "move that run's folder away and repeat the `study` command."
+            )
     return Outcome(
         entry,
         scored={seed: run for seed, run in runs.items() if run.scored},

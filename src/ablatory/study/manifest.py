@@ -8,6 +8,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from ablatory.config.schema import Positive, SystemConfig
 from ablatory.files import damaged, read_json, write_json
+from ablatory.report.privacy import without_folders
 from ablatory.study.entries import Entry
 from ablatory.study.plan import Plan
 from ablatory.train.cost import cost_of
@@ -48,8 +49,8 @@ def describe(plan: Plan, entry: Entry) -> dict[str, Any]:
         "ffn_hidden": entry.config.model.hidden,
         "flops_per_token": cost.flops_per_token,
         "steps": entry.config.steps,
-        "settings": _shareable(entry.own_settings),
-        "cells": _shareable(entry.cells) if plan.study.config.grid else [],
+        "settings": without_folders(entry.own_settings),
+        "cells": without_folders(entry.cells) if plan.study.config.grid else [],
         "tokenizer": tokenizer.fingerprint if tokenizer else None,
         "lr": next((run.config.optim.lr for run in runs.by_seed.values()), None),
         "tuning": [
@@ -71,7 +72,9 @@ def write_manifest(plan: Plan) -> None:
         "versions": versions(),
         "hardware": plan.layout.hardware,
         "system": plan.layout.system.model_dump(),
-        "spec": _shareable(config.model_dump(exclude={"slurm"}) | {"overrides": study.overrides}),
+        "spec": without_folders(
+            config.model_dump(exclude={"slurm"}) | {"overrides": study.overrides}
+        ),
         "baseline": study.baseline,
         "margin": config.margin,
         "match": config.match,
@@ -85,12 +88,3 @@ def write_manifest(plan: Plan) -> None:
         "decisions": plan.timing.decisions,
     }
     write_json(plan.folder / "study.json", manifest)
-
-
-def _shareable(value: Any) -> Any:
-    """Without the folders of the user's files, which a shared report should not show."""
-    if isinstance(value, dict):
-        return {key: _shareable(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_shareable(item) for item in value]
-    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
