@@ -34,6 +34,7 @@ def test_version_and_presets(cli):
         (["study", "ffn", "--data", "DATA", "model.widht=8"], "Did you mean model.width?"),
         (["study", "ffn", "--data", "DATA", "model.heads=3"], "not divisible by model.heads"),
         (["train", "ffn", "--data", "DATA"], "ablatory study"),
+        (["prepare", "DATA", "data.vocab_size=512"], "as --vocab-size 512"),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(

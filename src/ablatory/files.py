@@ -14,6 +14,13 @@ from ablatory.errors import InputError
 LOCK_NAME = ".lock"
 _PARTIAL = ".partial"
 _CLUTTER = {LOCK_NAME, ".DS_Store", "Thumbs.db", "desktop.ini"}
+_REMEDIES = {
+    "run.json": "delete that one file and repeat the `train` or `study` command, which rebuilds it "
+    "from the last checkpoint",
+    "study.json": "delete that one file and repeat the `study` command. Finished runs are used "
+    "again, unless --budget or equal=time now gives them another length",
+    "metrics.jsonl": "delete that one file, which loses only the run's curves",
+}
 
 
 def user_path(path: str | Path) -> Path:
@@ -38,20 +45,32 @@ def _flush_names(folder: Path) -> None:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` in a system error. A full disk names no file, and a scratch file is no help."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (not error.filename or _PARTIAL in str(error.filename)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or a new folder, and move it to `path` on success."""
     scratch = path.with_name(f".{path.name}{_PARTIAL}")
-    remove(scratch)
-    try:
-        yield scratch
-        for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
-            if file.is_file():
-                with file.open("r+b") as written:
-                    os.fsync(written.fileno())
-        scratch.replace(path)
-        _flush_names(path.parent)
-    finally:
+    with writing(path):
         remove(scratch)
+        try:
+            yield scratch
+            for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
+                if file.is_file():
+                    with file.open("r+b") as written:
+                        os.fsync(written.fileno())
+            scratch.replace(path)
+            _flush_names(path.parent)
+        finally:
+            remove(scratch)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -101,7 +120,8 @@ def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
 
 
 def damaged(path: Path, cause: object) -> InputError:
-    return InputError(f"{path} is damaged ({cause}). Restore it from a copy, or make it again.")
+    remedy = _REMEDIES.get(path.name, "make it again")
+    return InputError(f"{path} is damaged ({cause}). Restore it from a copy, or {remedy}.")
 
 
 def require_own_folder(folder: Path, marker: str, kind: str) -> None:

@@ -1,10 +1,12 @@
 """ablatory prepare"""
 
+import re
 from typing import Annotated
 
 import typer
 
 from ablatory.cli.common import Encoding, JsonFlag, Out, Password, TextField, print_json
+from ablatory.errors import InputError
 
 
 def prepare(
@@ -28,6 +30,10 @@ def prepare(
     from ablatory.data import prepare as preparation
     from ablatory.data.summary import print_summary
 
+    for word in docs:
+        if setting := re.fullmatch(r"data\.(tokenizer|vocab_size|val_fraction|split)=(.+)", word):
+            option = f"--{setting[1].replace('_', '-')} {setting[2]}"
+            raise InputError(f"`prepare` takes options, not KEY=VALUE. Write {word} as {option}.")
     dataset = preparation.prepare(
         docs,
         out,

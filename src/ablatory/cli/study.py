@@ -1,4 +1,4 @@
-"""`study`."""
+"""`study` and `demo`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -60,10 +60,12 @@ def demo(
 
     from ablatory.console import say
     from ablatory.data.demo_text import write_python_documentation
+    from ablatory.files import writing
 
     with tempfile.TemporaryDirectory() as scratch:
         if not docs:
             say("Collecting the documentation that ships with Python.")
             docs = str(Path(scratch) / "python-docs")
-            write_python_documentation(Path(docs))
+            with writing(Path(docs)):
+                write_python_documentation(Path(docs))
         study("ffn-quick", [docs], out, json=json)

@@ -1,5 +1,6 @@
 """`train`, and the commands that try a configuration without keeping a run."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 
 from ablatory.cli.common import JsonFlag, Out, print_json
 from ablatory.errors import InputError
+from ablatory.files import user_path
 
 Arguments = Annotated[
     list[str] | None,
@@ -28,20 +30,27 @@ def _request(arguments: list[str] | None, data: list[str]) -> dict[str, Any]:
 
 def train(data: Data, out: Out, arguments: Arguments = None, json: JsonFlag = False) -> None:
     """Train one model. Run the same command again to continue it."""
-    import os
-
-    from ablatory.console import printable
+    from ablatory.console import printable, say
+    from ablatory.report.records import read_run
+    from ablatory.runs.checkpoints import find_checkpoint
     from ablatory.train import single
 
-    run = single.train(**_request(arguments, data), out=out)
-    if os.environ.get("RANK", "0") != "0":
+    is_main = os.environ.get("RANK", "0") == "0"
+    try:
+        run = single.train(**_request(arguments, data), out=out)
+    except KeyboardInterrupt:
+        if is_main and find_checkpoint(user_path(out), "latest"):
+            say("Run the same command again to continue from the last checkpoint.")
+        raise
+    if not is_main:
         return
+    checked = read_run(user_path(out))  # a finished run's summary may have been edited since
     if json:
         print_json(run)
         return
-    bits = run["val_bits_per_byte"]
+    bits = checked.val_bits_per_byte
     print(
-        f"Held-out loss {run['val_loss']:.4f}{' (on a fixed sample)' * run['val_sampled']}, "
+        f"Held-out loss {run['val_loss']:.4f}{' (on a fixed sample)' * checked.val_sampled}, "
         f"perplexity {run['val_perplexity']:.4g}{f', {bits:.3f} bits per byte' if bits else ''}. "
         f"Training loss {run['train_loss']:.4f}.\n"
         f"{run['step']:,} steps in {run['seconds']:.1f} s, at {run['tokens_per_second']:,.0f} "
@@ -89,6 +98,9 @@ def profile(
     json: JsonFlag = False,
 ) -> None:
     """Show where a step's time and memory go, and write a trace."""
+    # The profiler's own log lines read like errors. torch looks at these as it is imported.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     from ablatory.console import print_table, printable
     from ablatory.train import trials
 

@@ -102,8 +102,8 @@ def save_checkpoint(
                     save_file(group, scratch / f"{kind}.safetensors")
                 except SafetensorError as error:
                     raise AblatoryError(
-                        f"Could not save a checkpoint in {folder} ({error}). The previous one is "
-                        "intact: free some space and run the command again."
+                        f"Could not save a checkpoint in {folder} ({error}). Earlier ones are "
+                        "intact. Free some space, and the run can continue."
                     ) from None
             write_json(scratch / "state.json", {"format_version": FORMAT_VERSION, **state})
             write_config(scratch, config)

@@ -13,7 +13,7 @@ from ablatory.config.loading import flatten, to_config
 from ablatory.config.schema import RunConfig
 from ablatory.config.yaml_files import read_yaml
 from ablatory.errors import InputError
-from ablatory.files import atomic, damaged, read_json, to_json, write_json, write_text
+from ablatory.files import atomic, damaged, read_json, to_json, write_json, write_text, writing
 
 if TYPE_CHECKING:
     from ablatory.data.tokenizer import Tokenizer
@@ -56,13 +56,16 @@ class RunFolder:
         return read_config(self.path)
 
     def summary(self) -> dict[str, Any]:
+        if not self.exists() and (self.path / "checkpoints").is_dir():
+            # All that resuming needs is in the checkpoint, and it writes run.json anew.
+            return {"status": "interrupted", "step": None, "steps": self.config().steps}
         summary = read_json(self.path / "run.json", FORMAT_VERSION)
         lists = all(isinstance(summary.get(key, []), list) for key in HISTORY)
         match summary:
             case {
                 "status": str(),
                 "step": int(),
-                "val_loss": _,
+                "val_loss": float() | int() | None,
                 "data": {"fingerprint": str()},
             } if lists:
                 return summary
@@ -75,6 +78,9 @@ class RunFolder:
         return self.exists() and self.summary()["status"] in FINISHED
 
     def require_same_data(self, fingerprint: str, tokenizer: "Tokenizer | None") -> None:
+        if not self.exists():
+            self._require_same_tokenizer(tokenizer)
+            return
         before, own = self.summary()["data"], self.path / "data"
         if before["fingerprint"] != fingerprint:
             same = tokenizer and tokenizer.fingerprint == before.get("tokenizer")
@@ -82,6 +88,19 @@ class RunFolder:
                 f"{self.path} was trained on other data{'' if same else ', from another tokenizer'}"
                 f" (fingerprint {before['fingerprint']}, now {fingerprint}). Give "
                 f"{f'--data {own}' if own.is_dir() else 'the same --data'}, or a new --out."
+            )
+
+    def _require_same_tokenizer(self, tokenizer: "Tokenizer | None") -> None:
+        """Without run.json, the tokenizer is all that is known of the run's data."""
+        file = self.path / "tokenizer.json"
+        if (
+            tokenizer
+            and file.exists()
+            and tokenizer.load(file).fingerprint != tokenizer.fingerprint
+        ):
+            raise InputError(
+                f"{self.path} was trained on other data, from another tokenizer. Give the same "
+                "--data, or a new --out."
             )
 
     def metrics(self) -> list[dict[str, Any]]:
@@ -95,7 +114,8 @@ class RunFolder:
             raise damaged(path, error) from None
 
     def append_metrics(self, rows: Iterable[dict[str, Any]]) -> None:
-        with (self.path / "metrics.jsonl").open("a", encoding="utf-8", newline="") as file:
+        path = self.path / "metrics.jsonl"
+        with writing(path), path.open("a", encoding="utf-8", newline="") as file:
             file.write(_lines(rows))
 
     def drop_metrics_after(self, step: int) -> None:

@@ -1,12 +1,13 @@
 """Where a step's time and memory go."""
 
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ablatory.config.schema import RunConfig
-from ablatory.files import atomic
+from ablatory.errors import AblatoryError
 from ablatory.train import hardware
 from ablatory.train.cost import BYTES_PER_PARAMETER, cost_of
 from ablatory.train.speed import peak_memory, seconds_per_call, trial_step
@@ -14,6 +15,16 @@ from ablatory.train.system import dtype_of
 
 TRACED_STEPS = 2
 LISTED_OPERATIONS = 15
+
+
+def _save_trace(profiler: torch.profiler.profile, trace: Path) -> None:
+    """When it cannot write, the profiler raises nothing and leaves a file of its own behind."""
+    with tempfile.TemporaryDirectory(prefix=".", dir=trace.parent) as scratch:
+        written = Path(scratch) / trace.name
+        profiler.export_chrome_trace(str(written))
+        if not written.exists():
+            raise AblatoryError(f"Could not write {trace}. Free some space, or give another --out.")
+        written.replace(trace)
 
 
 def profile_step(config: RunConfig, trace: Path) -> dict[str, Any]:
@@ -25,8 +36,7 @@ def profile_step(config: RunConfig, trace: Path) -> dict[str, Any]:
         for _ in range(TRACED_STEPS):
             step()
         hardware.synchronize(device)
-    with atomic(trace) as scratch:
-        profiler.export_chrome_trace(str(scratch))
+    _save_trace(profiler, trace)
     seconds = seconds_per_call(
         trial_step(config) if config.system.cuda_graph else step, str(device), 1
     )

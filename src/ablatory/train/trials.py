@@ -10,7 +10,7 @@ from typing import Any
 from ablatory.config.loading import Overrides
 from ablatory.config.schema import RunConfig
 from ablatory.console import say
-from ablatory.files import user_path
+from ablatory.files import user_path, writing
 from ablatory.train.auto import choose_system, describe_system
 from ablatory.train.checks import require_sound_parts, run_checks
 from ablatory.train.feed import Feed
@@ -42,6 +42,9 @@ def _new_file(out: str | Path | None, default: str) -> Path:
     if first.is_dir() or not first.suffix:
         first /= default
     first.parent.mkdir(parents=True, exist_ok=True)
+    # A full disk should show before the work, and not after it.
+    with writing(first), tempfile.TemporaryFile(dir=first.parent, prefix=".partial") as probe:
+        probe.write(b"\0")
     numbered = (first.with_stem(f"{first.stem}-{n}") if n > 1 else first for n in count(1))
     return next(path for path in numbered if not path.exists())
 
