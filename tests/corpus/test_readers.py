@@ -177,3 +177,13 @@ def test_an_unquoted_comma_is_not_taken_for_the_end_of_the_text(tmp_path, read):
     (tmp_path / "a.csv").write_text("id,text\n1,fine\n2,cut, short\n")
     with pytest.raises(UnreadableError, match="line 3"):
         read(tmp_path / "a.csv")
+
+
+def test_one_unquoted_column_keeps_its_commas_as_they_were(tmp_path, read):
+    (tmp_path / "a.csv").write_text("text\nIt cost 1,000 pounds, or more\n")
+    assert read(tmp_path / "a.csv") == ["It cost 1,000 pounds, or more\n"]
+
+
+def test_utf8_with_symbols_is_not_taken_for_windows_1252(tmp_path):
+    text = "variants:\n  lr×2: {optim.lr: 2e-3}\n  β₂: {}\n"
+    assert text_reader.detect_encoding(text.encode()) == "utf-8"

@@ -6,7 +6,8 @@ import psutil
 import pytest
 
 from ablatory.corpus import gather as gathering
-from ablatory.corpus import read_documents, workers
+from ablatory.corpus import workers
+from ablatory.corpus.documents import read_documents
 from ablatory.corpus.workers import WorkerLostError, Workers
 from ablatory.data.specimens import WRITERS, library_paragraphs
 
@@ -20,6 +21,7 @@ def test_a_worker_that_crashes_or_hangs_is_replaced():
         with pytest.raises(ValueError, match="wool"):
             pool.call(int, "wool")
         assert pool.call(print, "noise on standard output") is None
+        assert pool.call(os.read, 0, 1, timeout=5) == b""  # requests do not come this way
         process = pool.call(os.getpid)
     assert not psutil.pid_exists(process)
 

@@ -55,7 +55,7 @@ def read_options(
         try:
             "".encode(encoding)  # also refuses codecs, such as "zip", that are not for text
             encoding = codecs.lookup(encoding).name
-        except LookupError:
+        except (LookupError, ValueError):
             raise InputError(
                 f"{encoding!r} is not a text encoding. Give --encoding a name such as cp1251."
             ) from None

@@ -87,13 +87,13 @@ def read_csv(reading: Reading) -> Iterator[str]:
         rows = csv.reader(
             chain(opening[above + 1 :], lines),
             delimiter=delimiter,
-            skipinitialspace=True,
+            skipinitialspace=len(header) > 1,
             strict=True,
         )
         try:
             for row in rows:
                 if len(header) == 1:  # one column is often written without any quoting
-                    row = [", ".join(row)]
+                    row = [delimiter.join(row)]
                 if any(row[len(header) :]):
                     raise UnreadableError(
                         f"line {above + 1 + rows.line_num} has more cells than the header. "

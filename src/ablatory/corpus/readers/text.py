@@ -14,12 +14,11 @@ from ablatory.corpus.readers.base import MB, Reading, UnreadableError, broken, c
 
 PART_CHARACTERS = 8 * MB  # so that nearly every book is cleaned in one piece
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # with more to choose from, real books are misread
-_MOST_CHAOS = {"cp1252": 0.2}  # nearly any bytes are valid in it
 _CHARACTER_START = re.compile(rb"(?:..)*?(?=[^\x80-\xbf\xdc-\xdf][^\xdc-\xdf])", re.DOTALL)
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
-_BINARY = (
-    "binary data, not text. Give the file its real extension, or, if it is UTF-16 "
-    "without a byte-order mark, give --encoding utf-16-le."
+_NOT_READABLE = (
+    "binary data, or text that is not UTF-8, UTF-16 or Windows-1252. Give the file its real "
+    "extension, or its encoding with --encoding, such as cp1251, shift_jis or utf-16-le."
 )
 
 
@@ -51,7 +50,7 @@ def open_text(reading: Reading, translate_newlines: bool = True) -> Iterator[Tex
             with io.TextIOWrapper(file, reading.encoding, newline=newline) as stream:
                 opening = stream.read(8192)
                 if len(_NOT_TEXT.findall(opening)) > max(len(opening) // 20, 8):
-                    raise UnreadableError(_BINARY)
+                    raise UnreadableError(_NOT_READABLE)
                 stream.seek(0)
                 if opening.startswith("\ufeff"):
                     stream.read(1)
@@ -65,20 +64,11 @@ def open_text(reading: Reading, translate_newlines: bool = True) -> Iterator[Tex
 
 
 def detect_encoding(sample: bytes) -> str:
-    # Not `best()`, which now and then prefers Windows-1252 for valid UTF-8 that is full of symbols.
-    matches = from_bytes(sample, threshold=99, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
-    for encoding in _ENCODINGS:
-        for match in matches:
-            if encoding in match.could_be_from_charset and match.chaos < _MOST_CHAOS.get(
-                encoding, 99
-            ):
-                return encoding.replace("_", "-")
-    if b"\0" in sample or len(_NOT_TEXT.findall(sample.decode("latin-1"))) > len(sample) // 20:
-        raise UnreadableError(_BINARY)
-    raise UnreadableError(
-        "not UTF-8, UTF-16 or Windows-1252 text. "
-        "Give its encoding with --encoding, such as cp1251, gb18030 or shift_jis."
-    )
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
+    if not matches:
+        raise UnreadableError(_NOT_READABLE)
+    # Not `best()`, which takes valid UTF-8 with a few symbols in it for Windows-1252.
+    return max(matches, key=lambda match: match.multi_byte_usage).encoding.replace("_", "-")
 
 
 def _telling_sample(file: BinaryIO) -> bytes:

@@ -24,6 +24,12 @@ _COMBINING = dict(
 )
 _ACCENT = re.compile(f"[{re.escape(''.join(_COMBINING))}]")
 _ACCENT_REACH = 120  # PDFium may report an accent at the end of its line
+_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+
+
+def _joined(pair: re.Match[str]) -> str:
+    """PDFium counts a character beyond U+FFFF, such as an emoji, as its two halves in UTF-16."""
+    return pair[0].encode("utf-16-le", "surrogatepass").decode("utf-16-le") + GAP
 
 
 class Glyphs:
@@ -41,7 +47,7 @@ class Glyphs:
         if len(self.text) != count:  # it leaves some characters out, which shifts the rest
             points = (pdfium.FPDFText_GetUnicode(self._page, index) for index in range(count))
             self.text = "".join(chr(min(point, 0x10FFFF)) for point in points)
-            self.text = self.text.replace("\x02", BREAK)
+            self.text = _SURROGATE_PAIR.sub(_joined, self.text.replace("\x02", BREAK))
         if any(accent in self.text for accent in _COMBINING):
             self._attach_accents()
 
