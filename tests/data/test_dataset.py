@@ -35,6 +35,9 @@ def edited(**changes):
         ("dataset.json", edited(format_version=99), "Upgrade"),
         ("dataset.json", edited(dtype="object"), "dtype"),
         ("dataset.json", edited(documents=[3]), "documents"),
+        ("dataset.json", edited(overlap={}), "overlap.found"),
+        ("dataset.json", edited(val_tokens=1), "val_span"),
+        ("dataset.json", lambda data: data.replace(b"status", b"state"), "documents.0.status"),
         ("dataset.json", edited(incomplete=True), "interrupted"),
     ],
 )

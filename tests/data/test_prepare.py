@@ -247,6 +247,7 @@ def test_a_folder_that_holds_something_else_is_untouched(docs, out, name):
         (story(1), {"split": "documents"}, "at least two"),
         (story(1), {"tokenizer": "bep"}, "--tokenizer"),
         (story(1), {"encoding": "zip"}, "--encoding"),
+        (story(1), {"encoding": "undefined"}, "--encoding"),
     ],
 )
 def test_bad_input_is_named_and_leaves_nothing(docs, out, paragraphs, options, message):

@@ -104,3 +104,17 @@ def test_gpt2():
     tokenizer = Tokenizer.gpt2()
     assert tokenizer.encode("Hello world") == [15496, 995]
     assert (tokenizer.kind, tokenizer.vocab_size, tokenizer.eot_id) == ("bpe", 50257, 50256)
+
+
+def test_a_tokenizer_that_cannot_encode_the_text_says_so():
+    tokenizer = Tokenizer(tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "[UNK]")))
+    with pytest.raises(InputError, match="cannot encode"):
+        tokenizer.encode("b")
+
+
+def test_an_id_far_beyond_the_others_is_refused(bpe, tmp_path):
+    spec = json.loads(bpe.to_json())
+    spec["model"]["vocab"]["stray"] = 10**9
+    (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
+    with pytest.raises(InputError, match="far beyond"):
+        Tokenizer.load(tmp_path)

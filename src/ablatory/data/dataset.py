@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ablatory.data.info import read_info
 from ablatory.data.nanogpt import read_vocabulary
 from ablatory.data.tokenizer import Tokenizer
 from ablatory.errors import InputError
-from ablatory.files import damaged, read_json
+from ablatory.files import damaged
 
-FORMAT_VERSION = 1
 INFO_NAME = "dataset.json"
 SPLITS = ("train", "val")
 _SCAN_BYTES = 2**22
@@ -76,7 +76,7 @@ class Dataset:
         return [
             (document["source"], *document["val_span"])
             for document in self.info["documents"]
-            if document.get("val_span")
+            if document["val_span"]
         ]
 
     @staticmethod
@@ -96,7 +96,7 @@ class Dataset:
             )
         if not (folder / INFO_NAME).exists():
             return cls._open_nanogpt(folder)
-        info = _read_info(folder / INFO_NAME)
+        info = read_info(folder / INFO_NAME)
         tokenizer = Tokenizer.load(folder / "tokenizer.json")
         dtype, vocab_size = info["dtype"], tokenizer.vocab_size
         if vocab_size != info["vocab_size"]:
@@ -124,32 +124,3 @@ class Dataset:
             "documents": [],
         }
         return cls(folder, tokenizer, train, val, info)
-
-
-def _read_info(path: Path) -> dict[str, Any]:
-    info = read_json(path, FORMAT_VERSION)
-    if info.get("incomplete"):
-        raise InputError(f"Preparing {path.parent} was interrupted. Run the same command again.")
-    types = {
-        "vocab_size": int,
-        "train_tokens": int,
-        "val_tokens": int,
-        "fingerprint": str,
-        "documents": list,
-    }
-    for key, kind in types.items():
-        if not isinstance(info.get(key), kind):
-            raise damaged(path, f"it has no valid {key}")
-    if info.get("dtype") not in ("uint16", "uint32"):
-        raise damaged(path, "it has no valid dtype")
-    for document in info["documents"]:
-        match document:
-            case {"source": str(), "val_span": None}:
-                pass
-            case {"source": str(), "val_span": [int(start), int(end)]} if (
-                0 <= start <= end <= info["val_tokens"]
-            ):
-                pass
-            case _:
-                raise damaged(path, "an entry in documents has no valid source and val_span")
-    return info

@@ -63,8 +63,7 @@ class Encoder:
         return [b"".join(map(self._words.__getitem__, one)) for one in words]
 
     def _ask_tokenizer(self, texts: list[str]) -> list[bytes]:
-        encodings = self._tokenizer.backend.encode_batch_fast(texts, add_special_tokens=False)
-        ids = [encoding.ids for encoding in encodings]
+        ids = self._tokenizer.encode_batch(texts)
         stored = np.fromiter(chain.from_iterable(ids), self.dtype).tobytes()
         ends = accumulate((len(one) * self.dtype.itemsize for one in ids), initial=0)
         return [stored[start:end] for start, end in pairwise(ends)]

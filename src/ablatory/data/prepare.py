@@ -18,8 +18,9 @@ from ablatory.corpus.documents import read_options
 from ablatory.corpus.gather import Advance
 from ablatory.corpus.split import SPLITS
 from ablatory.data import vocabulary
-from ablatory.data.dataset import FORMAT_VERSION, INFO_NAME, Dataset, dtype_for, fingerprint_tokens
+from ablatory.data.dataset import INFO_NAME, Dataset, dtype_for, fingerprint_tokens
 from ablatory.data.encoding import write_tokens
+from ablatory.data.info import FORMAT_VERSION
 from ablatory.data.tokenizer import SMALLEST_BPE, Tokenizer
 from ablatory.errors import InputError
 from ablatory.files import read_json, remove, require_own_folder, sole_writer, user_path, write_json
@@ -156,7 +157,7 @@ def _finished(out: Path, recipe: str, password: str | None) -> Dataset | None:
     with suppress(InputError):
         dataset = Dataset.open(out)
         # Not even a hash of the password is stored, so any password may be a new one.
-        reasons = (document.get("reason") or "" for document in dataset.info["documents"])
+        reasons = (document["reason"] or "" for document in dataset.info["documents"])
         may_unlock = password and any("--password" in reason for reason in reasons)
         complete = (out / "corpus.jsonl").exists()
         if dataset.info.get("recipe") == recipe and complete and not may_unlock:

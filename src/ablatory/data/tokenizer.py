@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -13,12 +14,14 @@ import tokenizers
 from numpy.typing import NDArray
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
+from ablatory.data.hub import hub_file
 from ablatory.errors import InputError
 from ablatory.files import write_text
 
 END_OF_TEXT = "<|endoftext|>"
 SMALLEST_BPE = 256 + 1  # every byte, and end-of-text
 _OTHER_END_NAMES = ("<|end_of_text|>", "</s>", "<eos>", "[SEP]")
+_MOST_UNUSED_IDS = 2**20
 _BYTE_FALLBACK = re.compile(r"<0x[0-9A-F]{2}>")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -41,7 +44,10 @@ class Tokenizer:
         if not file.is_file():
             raise InputError(f"{file} is missing. Give the path of a tokenizer.json.")
         try:
-            return cls.from_json(file.read_text(encoding="utf-8-sig"))
+            tokenizer = cls.from_json(file.read_text(encoding="utf-8-sig"))
+            if tokenizer.vocab_size > len(tokenizer._vocabulary) + _MOST_UNUSED_IDS:
+                raise ValueError(f"its id {tokenizer.vocab_size - 1:,} is far beyond the others")
+            return tokenizer
         except Exception as error:  # the library raises nothing narrower
             raise InputError(
                 f"{file} is not a valid tokenizer.json ({error}). Restore it, or give another."
@@ -54,18 +60,13 @@ class Tokenizer:
     @classmethod
     def gpt2(cls) -> "Tokenizer":
         """GPT-2's tokenizer, downloaded once into the Hugging Face cache."""
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-        location = ("openai-community/gpt2", "tokenizer.json")
-        cached = try_to_load_from_cache(*location)
-        try:
-            path = cached if isinstance(cached, str) else hf_hub_download(*location)
-        except Exception as error:  # the hub's and its HTTP client's errors share no base
-            raise InputError(
-                f"GPT-2's tokenizer could not be downloaded ({type(error).__name__}). "
-                "Connect to the internet, or give the path of its tokenizer.json."
-            ) from None
-        return cls.load(path)
+        with suppress(InputError):
+            if path := hub_file("openai-community/gpt2", "tokenizer.json"):
+                return cls.load(path)
+        raise InputError(
+            "GPT-2's tokenizer could not be downloaded. "
+            "Connect to the internet, or give the path of its tokenizer.json."
+        )
 
     @classmethod
     def from_characters(cls, characters: Iterable[str], end_of_text: bool = False) -> "Tokenizer":
@@ -107,7 +108,17 @@ class Tokenizer:
             return list(self.encode_characters(text).tolist())
         if _SURROGATE.search(text):
             raise InputError("The text is not valid Unicode. Save or type it as UTF-8.")
-        return list(self.backend.encode(text, add_special_tokens=False).ids)
+        return self.encode_batch([text])[0]
+
+    def encode_batch(self, texts: list[str]) -> list[list[int]]:
+        """The library's ids for each text, on every core."""
+        try:
+            encodings = self.backend.encode_batch_fast(texts, add_special_tokens=False)
+        except Exception as error:  # the library raises nothing narrower
+            raise InputError(
+                f"The tokenizer cannot encode the text ({error}). Use another, such as bpe."
+            ) from None
+        return [encoding.ids for encoding in encodings]
 
     def encode_characters(self, text: str) -> NDArray[np.int32]:
         """A character tokenizer's ids. The library would drop unknown characters silently."""

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ablatory.data.hub import hub_file
 from ablatory.data.nanogpt import read_meta
 from ablatory.data.tokenizer import Tokenizer
 from ablatory.errors import InputError
 from ablatory.files import user_path
-from ablatory.interop.hub import hub_file
 from ablatory.interop.huggingface import open_huggingface
 from ablatory.interop.nanogpt import open_nanogpt
 from ablatory.interop.stored import StoredModel
