@@ -3,12 +3,14 @@ import shutil
 import statistics
 
 import pytest
+import torch
 
 from ablatory.bench import generation
 from ablatory.data.tokenizer import Tokenizer
 from ablatory.inference.evaluation import evaluate
 from ablatory.inference.language_model import load
 from ablatory.inference.samples import sample
+from ablatory.inference.sampling import Sampler
 from ablatory.interop.export import export
 
 from ..interop.models import AWKWARD, bpe, characters, random_model, save_run
@@ -80,3 +82,14 @@ def test_the_benchmark_finds_generation_faster_than_transformers():
     assert len(rows) == 2
     for row in rows:
         assert statistics.median(row["seconds"]) < statistics.median(row["baseline_seconds"])
+
+
+def test_evaluate_takes_what_prepare_returns(small_dataset, tmp_path):
+    model = random_model(vocab_size=small_dataset.vocab_size)
+    run = save_run(tmp_path, model, small_dataset.tokenizer)
+    assert evaluate(run, small_dataset) == evaluate(run, small_dataset.path)
+
+
+def test_many_samples_in_half_precision_are_not_taken_for_an_overflow():
+    logits = torch.tensor([[0.0, 30.0]], dtype=torch.float16).repeat(5000, 1)
+    assert Sampler(temperature=0).choose(logits, [0.5] * 5000) == [1] * 5000

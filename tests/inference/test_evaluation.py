@@ -68,7 +68,7 @@ def test_documents_are_scored_as_they_are_and_add_up(run, documents):
 
 
 def test_a_dataset_is_scored_as_one_sequence_and_by_document(run, dataset):
-    result, losses = evaluate(run, dataset.path), one_by_one(load(run).model, dataset.val)
+    result, losses = evaluate(run, dataset.path), one_by_one(load(run).model.cpu(), dataset.val)
     assert result["tokens"] == len(dataset.val) - 1
     assert result["loss"] == pytest.approx(float(losses.mean()), rel=1e-5)
     assert len(result["documents"]) == 2

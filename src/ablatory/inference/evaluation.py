@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ablatory.console import printable, progress_bar
+from ablatory.corpus.discover import Paths
 from ablatory.corpus.documents import read_documents
 from ablatory.data.batches import Tokens
 from ablatory.data.dataset import Dataset
@@ -27,7 +28,7 @@ Scores = dict[str, Score]
 
 def evaluate(
     model: str | Path,
-    data: str | Path | Iterable[str | Path],
+    data: Dataset | Paths,
     *,
     stride: int | None = None,
     split: str = "val",
@@ -47,6 +48,7 @@ def evaluate(
     tokenizer. `reading` takes `password`, `encoding` and `text_field`.
     """
     placement = choose_placement(device, dtype)
+    data = data.path if isinstance(data, Dataset) else data
     paths = [data] if isinstance(data, str | Path) else list(data)
     dataset = _dataset_among(paths, split)
     stored = open_model(model, checkpoint, trust_code, tokenizer)

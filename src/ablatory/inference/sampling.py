@@ -31,7 +31,7 @@ class Sampler:
     def choose(self, logits: Tensor, draws: list[float]) -> list[int]:
         """One id per row of logits [B, vocabulary], given a uniform draw in [0, 1) for each."""
         best, ids = logits.max(-1, keepdim=True)
-        if not math.isfinite(best.sum()):
+        if not math.isfinite(best.sum(dtype=torch.float32)):
             raise InputError(NOT_A_NUMBER)
         if self.temperature == 0:
             return list(ids.view(-1).tolist())

@@ -1,13 +1,12 @@
 """Samples, shown in a terminal as they are written."""
 
-import io
 import sys
 from contextlib import suppress
 from typing import Any
 
 from ablatory.console import printable, say, warn
 from ablatory.errors import InputError
-from ablatory.inference.language_model import LanguageModel, Sample
+from ablatory.inference.language_model import LanguageModel
 
 
 def warn_if_cropped(model: LanguageModel, prompt: str) -> None:
@@ -16,10 +15,8 @@ def warn_if_cropped(model: LanguageModel, prompt: str) -> None:
         warn(f"The prompt has {length:,} tokens, and the model reads only the last {context:,}.")
 
 
-def show_samples(model: LanguageModel, prompt: str, **options: Any) -> list[Sample]:
+def show_samples(model: LanguageModel, prompt: str, **options: Any) -> None:
     """Stream the first sample after its prompt, and then print the others."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     unshown = [prompt]  # held back until the options are known to be good
 
     def show(index: int, text: str) -> None:
@@ -31,7 +28,6 @@ def show_samples(model: LanguageModel, prompt: str, **options: Any) -> list[Samp
     show(0, "\n")
     for number, sample in enumerate(samples[1:], 2):
         print(f"\n--- sample {number} ---\n{printable(prompt + sample.text)}")
-    return samples
 
 
 def converse(model: LanguageModel, **options: Any) -> None:
