@@ -343,3 +343,18 @@ def test_self_comparisons_rarely_give_a_verdict_and_a_handicap_does(study):
     assert stats.binomtest(false, comparisons, 0.05, alternative="greater").pvalue > 0.01
     variants["b"]["optim.lr"] = 1.5e-3  # half the rate
     assert study(variants=variants, seeds=3)["b"]["verdict"] == "worse"
+
+
+def test_runs_are_repeated_when_their_starting_model_has_changed(study, small_dataset, tmp_path):
+    def start_after(steps):
+        length = [f"train.steps={steps}", "optim.decay_steps=60"]
+        ablatory.train("debug", data=small_dataset, out=tmp_path / "start", overrides=length)
+        variants = {"slow": {"optim.lr": 1e-4}, "fast": {"optim.lr": 1e-3}}
+        results = study(f"train.init_from={tmp_path / 'start'}", variants=variants)
+        return results["slow"]["val_loss"][0]
+
+    early = start_after(5)
+    assert start_after(60) < early - 0.3
+    before = logs(tmp_path / "out")
+    start_after(60)
+    assert logs(tmp_path / "out") == before

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from ablatory.config.identity import read_code, run_id
@@ -19,6 +20,7 @@ from ablatory.train.cost import cost_of
 from ablatory.train.request import Data, Request, open_data
 from ablatory.train.resolve import resolve
 from ablatory.train.sizing import SIZED_KEYS
+from ablatory.train.starting import weights_fingerprint
 
 _LENGTH_KEYS = {"train.steps", "train.epochs"}
 
@@ -30,6 +32,7 @@ class Entry:
     data: str
     size: str | None
     dataset: Dataset
+    inputs: str  # the fingerprints of the dataset and of any starting weights
     request: Request
     baseline: "Entry | None" = None  # None for the baseline itself
     aliases: list[str] = field(default_factory=list)
@@ -92,6 +95,7 @@ def _data_labels(data: Sequence[Data]) -> list[str]:
 def make_entries(study: Study, data: Sequence[Data], folder: Path) -> list[Entry]:
     requests = variant_requests(study)
     opened: dict[str, Dataset] = {}
+    weights = cache(weights_fingerprint)
     entries: list[Entry] = []
     for label, source in zip(_data_labels(data), data, strict=True):
         for size in dict.fromkeys(size for size, _ in requests):
@@ -101,14 +105,15 @@ def make_entries(study: Study, data: Sequence[Data], folder: Path) -> list[Entry
                 request, draft = requests[size, name], requests[size, name].draft()
                 recipe = json.dumps([label, draft.data.model_dump(), draft.train.init_from])
                 if recipe not in opened or draft.train.init_from:
-                    cache = folder / "data" / hashlib.sha256(recipe.encode()).hexdigest()[:12]
-                    request, opened[recipe] = open_data(request, source, cache)
-                own = study.variants[name]
+                    place = folder / "data" / hashlib.sha256(recipe.encode()).hexdigest()[:12]
+                    request, opened[recipe] = open_data(request, source, place)
+                own, dataset, start = study.variants[name], opened[recipe], draft.train.init_from
+                inputs = dataset.fingerprint + (weights(start) if start else "")
                 with _blamed_on(name):
-                    entry = Entry(name, own, label, size, opened[recipe], request, baseline)
+                    entry = Entry(name, own, label, size, dataset, inputs, request, baseline)
                     _make_comparable(entry, study, folder)
                 baseline = baseline or entry
-                first = distinct.setdefault(run_id(entry.config, entry.dataset.fingerprint), entry)
+                first = distinct.setdefault(run_id(entry.config, inputs), entry)
                 first.cells.append(own)
                 if first is not entry:
                     first.aliases.append(name)

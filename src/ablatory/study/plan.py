@@ -88,11 +88,11 @@ class Plan:
         return replace(layout, **{k: v for k, v in typed.items() if v != "auto"})  # type: ignore[arg-type]
 
     def _run(self, entry: Entry, label: str, changes: Settings) -> PlannedRun:
-        config, fingerprint = entry.resolved(changes), entry.dataset.fingerprint
-        identity = run_id(config, fingerprint)
+        config = entry.resolved(changes)
+        identity = run_id(config, entry.inputs)
         name = re.sub(r"[^A-Za-z0-9]+", "-", f"{entry.label[:50]} {label} {identity}").strip("-")
         path = self._folders.setdefault(identity, self.folder / "runs" / name)
-        return PlannedRun(path, config, entry.dataset.path, fingerprint)
+        return PlannedRun(path, config, entry.dataset.path, entry.dataset.fingerprint)
 
     def _first_values(self, entry: Entry) -> list[float]:
         tune, key, rate = self.study.config.tune, self.study.tuned_key, entry.config.optim.lr

@@ -1,5 +1,6 @@
 """Where a run starts: from scratch, or from the weights that `train.init_from` names."""
 
+import hashlib
 from collections.abc import Collection
 
 from ablatory.config.loading import Settings, merge, to_config
@@ -21,6 +22,15 @@ def starting_model(config: RunConfig) -> GPT:
         table = weights["position_embedding.weight"]
         weights["position_embedding.weight"] = table[: config.model.context].clone()
     return model_with_weights(config.model, weights)
+
+
+def weights_fingerprint(name: str) -> str:
+    """A name is not enough: the run that it names may be trained further."""
+    digest = hashlib.sha256()
+    for key, tensor in sorted(open_model(name, trust_code=True).weights().items()):  # runs no code
+        digest.update(key.encode())
+        digest.update(tensor.float().contiguous().numpy().data)
+    return digest.hexdigest()[:16]
 
 
 def with_architecture(settings: Settings, source: ModelConfig, typed: Collection[str]) -> Settings:
