@@ -64,12 +64,12 @@ def test_a_signal_saves_first(small_dataset, tmp_path, number):
 
 
 def test_it_runs_with_no_compiler(cli, small_dataset, tmp_path):
-    from ablatory.train.auto import COMPILE_ABOVE_FLOPS
+    from ablatory.train.auto import COMPILE_ABOVE_CPU_FLOPS
 
     bare = {"PATH": "", "CXX": "none", "CUDA_VISIBLE_DEVICES": ""}
     arguments = ["debug", "--data", small_dataset.path]
     assert "Held-out loss" in cli("train", *arguments, "--out", tmp_path / "a", env=bare).stdout
-    long = f"train.steps={int(COMPILE_ABOVE_FLOPS['cpu'] / 1e6)}"
+    long = f"train.steps={int(COMPILE_ABOVE_CPU_FLOPS / 1e6)}"
     result = cli("profile", *arguments, long, "--out", tmp_path / "t.json", env=bare)
     assert "not compiled" in result.stderr
     forced = cli("check", *arguments, "system.compile=true", env=bare, status=2)

@@ -71,7 +71,8 @@ def test_the_run_folder(train, tmp_path, small_dataset, final_weights):
     assert (folder / "loss.svg").exists() and any((folder / "tensorboard").iterdir())
 
     # Held-out loss by the definition: every token after the first, once.
-    model, val = ablatory.load(folder).model, torch.from_numpy(small_dataset.val.astype(np.int64))
+    model = ablatory.load(folder, device="cpu").model
+    val = torch.from_numpy(small_dataset.val.astype(np.int64))
     windows = zip(val[:-1].split(32), val[1:].split(32), strict=True)
     nats = sum(F.cross_entropy(model(x[None])[0], y, reduction="sum").item() for x, y in windows)
     size = small_dataset.tokenizer.token_bytes()[val[1:]].sum()

@@ -155,7 +155,7 @@ def test_a_step_can_be_replayed_with_no_python(resolved, small_dataset, monkeypa
     config = resolved(EXACT, "optim.name=muon")
     learner, replays = learner_for(config), []
 
-    def capture(compute):
+    def capture(compute, lanes):
         tensors = [*learner.model.parameters(), *learner.optimizer.state.values()]
         before = [tensor.detach().clone() for tensor in tensors]
         graph = make_fx(lambda: compute())()

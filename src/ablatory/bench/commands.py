@@ -17,6 +17,7 @@ from ablatory.console import say
 from ablatory.data.dataset import Dataset
 from ablatory.data.prepare import resolve_data
 from ablatory.errors import AblatoryError
+from ablatory.model.devices import pick_device
 from ablatory.train import hardware
 from ablatory.train.request import Request
 from ablatory.train.resolve import resolve
@@ -47,13 +48,14 @@ def _ours(*arguments: object) -> tuple[float, dict[str, Any]]:
 
 def _plain(settings: Settings, dataset: Dataset) -> tuple[float, dict[str, Any]]:
     """The better of eager and compiled. On a CPU, nanoGPT's own recipe does not compile."""
-    device = hardware.pick_device(settings.get("system.device", "auto"))
+    device = pick_device(settings.get("system.device", "auto"))
     on_gpu, results = device.type == "cuda", []
     for compiled in [False, True][: 1 + (on_gpu and hardware.can_compile(device))]:
         system = {"device": str(device), "dtype": "bfloat16" if on_gpu else "float32"}
         config = resolve(Request(settings), dataset)
         config = config.replace(system=config.system.replace(**system, compile=compiled))
         results.append(_timed("ablatory.bench.plain_run", config.model_dump_json(), dataset.path))
+        say(f"The baseline took {results[-1][0]:.1f} s {'compiled' if compiled else 'eager'}.")
     return min(results, key=lambda result: result[0])
 
 
@@ -63,7 +65,7 @@ def _typed(changes: Settings) -> list[str]:
 
 def to_a_loss(data: Path, changes: Settings) -> Iterator[Row]:
     """nanoGPT's character recipe for this device, against ablatory's quickest way to its loss."""
-    on_gpu = hardware.pick_device(changes.get("system.device", "auto")).type == "cuda"
+    on_gpu = pick_device(changes.get("system.device", "auto")).type == "cuda"
     ours, theirs = ("sprint-gpu", "char-gpu") if on_gpu else ("sprint", "char-cpu")
     with tempfile.TemporaryDirectory() as scratch:
         dataset = resolve_data(data, Path(scratch), tokenizer="char", split="tail", raw=True)
@@ -83,12 +85,12 @@ def to_a_loss(data: Path, changes: Settings) -> Iterator[Row]:
         "unit": "tokens",
         "note": f"held-out loss {run['best_val_loss']:.3f} after {run['seconds']:.1f} s of "
         f"training; the baseline's best sampled loss is {plain['best_val_loss']:.3f} "
-        f"after {plain['seconds']:.1f} s",
+        f"after {plain['best_seconds']:.1f} s of its {plain['seconds']:.1f} s",
     }
 
 
 def whole_study(data: Path, changes: Settings) -> Iterator[Row]:
-    on_gpu = hardware.pick_device(changes.get("system.device", "auto")).type == "cuda"
+    on_gpu = pick_device(changes.get("system.device", "auto")).type == "cuda"
     preset = "ffn" if on_gpu else "ffn-quick"
     with tempfile.TemporaryDirectory() as scratch:
         dataset = resolve_data(data, Path(scratch))

@@ -34,7 +34,7 @@ def main(config: RunConfig, data: Path, out: Path) -> None:
         batches = EVAL_BATCHES.get(device.type, 20)
         return sum(float(trainer.loss_of(batch(split))) for _ in range(batches)) / batches
 
-    best, start = float("inf"), time.perf_counter()
+    best, best_seconds, start = float("inf"), 0.0, time.perf_counter()
     for step in range(config.steps):
         trainer.step(batch("train"), learning_rate(config, step))
         if (step + 1) % EVAL_EVERY == 0 or step + 1 == config.steps:
@@ -42,9 +42,10 @@ def main(config: RunConfig, data: Path, out: Path) -> None:
             _, loss = estimate("train"), estimate("val")
             trainer.model.train()
             if loss < best:
-                best = loss
+                best, best_seconds = loss, time.perf_counter() - start
                 torch.save(trainer.model.state_dict(), out)
-    print(json.dumps({"best_val_loss": best, "seconds": time.perf_counter() - start}))
+    seconds = time.perf_counter() - start
+    print(json.dumps({"best_val_loss": best, "best_seconds": best_seconds, "seconds": seconds}))
 
 
 if __name__ == "__main__":

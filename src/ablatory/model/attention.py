@@ -1,20 +1,32 @@
-"""Causal attention as explicit matrix products: softmax(q kᵀ / sqrt(D)) v.
+"""Causal attention, softmax(q kᵀ / sqrt(D)) v, by a fused kernel or as explicit matrix products.
 
-Queries are taken a block at a time. Each block skips the keys after it, which halves the work at
-long contexts. Here q, k and v are [B * H, T, D].
+The products take the queries a block at a time. Each block skips the keys after it, which halves
+the work at long contexts. There q, k and v are [B * H, T, D].
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .kernels import dropout, is_cpu_work
 
 QUERY_BLOCK = 128
+ALL_BUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+def fused_attention(q: Tensor, k: Tensor, v: Tensor, rate: float) -> Tensor:
+    """From and to [B, H, T, D]. There is a query for every key, or for the last alone."""
+    # cuDNN builds a kernel for each new shape, which only work long enough to compile repays.
+    brief = q.is_cuda and not torch.compiler.is_compiling()
+    with sdpa_kernel(ALL_BUT_CUDNN) if brief else nullcontext():
+        return F.scaled_dot_product_attention(q, k, v, dropout_p=rate, is_causal=q.shape[2] > 1)
 
 
 def _blocks(q: Tensor, k: Tensor) -> Iterator[tuple[slice, int]]:

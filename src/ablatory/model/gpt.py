@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from .kernels import working_dtype
 from .layers import FFN, Attention, Dropout, KVCache, make_norm, rotary_table
 from .loss import OutputLayer
 
@@ -66,9 +67,10 @@ class GPT(nn.Module):
             rotary = rotary_table(positions, self.config)
         else:
             x = x + self.position_embedding(positions)
-        if x.is_cpu and torch.is_autocast_enabled("cpu"):
-            # A float32 residual stream would cost a CPU more in memory traffic than its products.
-            x = x.to(torch.get_autocast_dtype("cpu"))
+        # A float32 residual stream would cost more in memory traffic than the products do. A deep
+        # model's stream can outgrow float16, though.
+        if working_dtype(x) == torch.bfloat16:
+            x = x.bfloat16()
         x = self.dropout(x)
         for layer, block in enumerate(self.blocks):
             x = block(x, rotary, caches[layer] if caches else None)

@@ -5,6 +5,7 @@ Each function falls back on PyTorch's own, which is also what the compiler is gi
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 SMALL = 4096  # below this many elements, the number of calls is what costs time
+
+
+def working_dtype(x: Tensor) -> torch.dtype:
+    """The precision in which `x` would be multiplied."""
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
 
 
 def is_cpu_work(x: Tensor) -> bool:
@@ -94,9 +101,15 @@ class _UnitRMS(torch.autograd.Function):
         return result.view_as(x), None
 
 
+def without_widening(x: Tensor) -> AbstractContextManager[Any]:
+    """A GPU's autocast copies a norm's input to float32, in which the kernel computes anyway."""
+    return torch.autocast("cuda", enabled=False) if x.is_cuda else nullcontext()
+
+
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     if not is_cpu_work(x) or x.dtype == torch.float16:
-        return F.rms_norm(x, weight.shape, weight.to(x.dtype), eps)
+        with without_widening(x):
+            return F.rms_norm(x, weight.shape, weight.to(x.dtype), eps)
     unit: Tensor = _UnitRMS.apply(x.contiguous(), eps)  # type: ignore[no-untyped-call]
     return unit * weight.to(x.dtype)
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .attention import explicit_attention
-from .kernels import dropout, gelu_tanh, rms_norm, squared_relu
+from .attention import explicit_attention, fused_attention
+from .kernels import dropout, gelu_tanh, rms_norm, squared_relu, without_widening
 
 if TYPE_CHECKING:
     from ablatory.config.schema import ModelConfig
@@ -45,6 +45,15 @@ class FFN(nn.Module):
         return output
 
 
+class LayerNorm(nn.LayerNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu:  # only this kernel takes float32 weights with a narrower input
+            return F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+        bias = None if self.bias is None else self.bias.to(x.dtype)
+        with without_widening(x):
+            return F.layer_norm(x, self.normalized_shape, self.weight.to(x.dtype), bias, self.eps)
+
+
 class RMSNorm(nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
         return rms_norm(x, self.weight, self.eps or 0.0)
@@ -58,7 +67,7 @@ class Dropout(nn.Dropout):
 def make_norm(config: ModelConfig) -> nn.Module:
     if config.norm == "rms":
         return RMSNorm(config.width, config.norm_eps)
-    return nn.LayerNorm(config.width, config.norm_eps, bias=config.bias)
+    return LayerNorm(config.width, config.norm_eps, bias=config.bias)
 
 
 def rotary_table(positions: Tensor, config: ModelConfig) -> Tensor:
@@ -115,7 +124,7 @@ class Attention(nn.Module):
         rate = self.dropout if self.training else 0.0
         # The fused kernel's causal mask cannot line up several new queries with cached keys.
         if self.fused and time in (1, k.shape[2]):
-            y = F.scaled_dot_product_attention(q, k, v, dropout_p=rate, is_causal=time > 1)
+            y = fused_attention(q, k, v, rate)
         else:
             y = explicit_attention(q, k, v, rate)
         output: Tensor = self.out(y.transpose(1, 2).reshape(batch, time, width))

@@ -13,39 +13,36 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .kernels import working_dtype
 from .products import linear, suits_convolution, weight_gradient
 
 IGNORE = -1
 VOCABULARY_MULTIPLE = 64  # a GPU multiplies aligned matrices much faster
+CPU_CHUNK, GPU_CHUNK = 2**21, 2**27  # logits
 FLOAT16_HEADROOM = 64  # keeps a chunk's summed weight gradient inside float16's range
 
 
 def loss_and_gradient(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's loss, and its gradient softmax(logits) - onehot(target). May overwrite."""
-    if logits.dtype == torch.bfloat16 and logits.is_cpu:
+    columns = targets[:, None]
+    if logits.dtype == torch.bfloat16:
         # One pass, with float32 inside. bfloat16 has the range to hold any probability.
         gradient = torch.softmax(logits, -1, out=logits)
-        rows = torch.arange(len(targets))
-        likelihood = gradient[rows, targets]
-        gradient[rows, targets] = likelihood - 1
-        return -likelihood.float().clamp_min(1e-38).log(), gradient
+        likelihood = gradient.gather(1, columns)
+        gradient.scatter_(1, columns, likelihood - 1)
+        return -likelihood[:, 0].float().clamp_min(1e-38).log(), gradient
     log_probabilities = logits.log_softmax(-1, dtype=torch.float32)
-    losses = -log_probabilities.gather(1, targets[:, None])[:, 0]
-    if torch.compiler.is_compiling():  # a comparison fuses into the softmax; a scatter does not
-        is_target = torch.arange(logits.shape[1], device=logits.device) == targets[:, None]
-        return losses, (log_probabilities.exp() - is_target.float()).to(logits.dtype)
-    gradient = log_probabilities.exp_().scatter_(1, targets[:, None], (-losses).expm1()[:, None])
+    losses = -log_probabilities.gather(1, columns)[:, 0]
+    gradient = log_probabilities.exp_().scatter_(1, columns, (-losses).expm1()[:, None])
     return losses, gradient.to(logits.dtype)
 
 
 def _operands(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """Rows [N, C] and weights in the working precision, with the vocabulary padded on a GPU."""
-    device = x.device.type
-    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
-    weight = weight.to(dtype)
-    if not x.is_cpu:
-        weight = F.pad(weight, (0, 0, 0, -len(weight) % VOCABULARY_MULTIPLE))
-    return x.flatten(0, -2).to(dtype), weight
+    weight = weight.to(working_dtype(weight))
+    if not x.is_cpu and (padding := -len(weight) % VOCABULARY_MULTIPLE):
+        weight = F.pad(weight, (0, 0, 0, padding))
+    return x.flatten(0, -2).to(weight.dtype), weight
 
 
 def _convolves(x: Tensor) -> bool:
@@ -53,8 +50,19 @@ def _convolves(x: Tensor) -> bool:
     return x.dtype == torch.float32 and suits_convolution(x)
 
 
+def _add_product(total: Tensor, a: Tensor, b: Tensor) -> None:
+    if (
+        a.is_cuda
+        and a.dtype == torch.bfloat16
+        and torch.cuda.get_device_capability(total.device)[0] >= 8
+    ):
+        torch.addmm(total, a, b, out_dtype=total.dtype, out=total)  # in one pass
+    else:
+        total += a @ b
+
+
 def logit_chunks(x: Tensor, weight: Tensor, vocabulary: int) -> Iterator[tuple[slice, Tensor]]:
-    elements = 2**21 if x.is_cpu else 2**27
+    elements = CPU_CHUNK if x.is_cpu else GPU_CHUNK
     size = max(512, elements // len(weight) // 128 * 128)
     reused = x.new_empty(min(size, len(x)), len(weight))
     for start in range(0, len(x), size):
@@ -88,7 +96,7 @@ class _FusedLoss(torch.autograd.Function):
                 w_gradient += weight_gradient(gradient, counted_x[rows])
             else:
                 torch.mm(gradient, weight, out=x_gradient[rows])
-                w_gradient += gradient.T @ counted_x[rows]
+                _add_product(w_gradient, gradient.T, counted_x[rows])
         ctx.save_for_backward(x_gradient, w_gradient[:vocabulary], counted)
         return (losses * counted).sum()
 
@@ -102,7 +110,7 @@ class _FusedLoss(torch.autograd.Function):
 class OutputLayer(nn.Linear):
     def __init__(self, width: int, vocabulary: int) -> None:
         super().__init__(width, vocabulary, bias=False)
-        self.kernel = loss_and_gradient  # replaced by its compiled form on a GPU
+        self.kernel = loss_and_gradient  # a compiled run on a GPU has its own
 
     def summed_loss(self, x: Tensor, targets: Tensor) -> Tensor:
         """For training: the loss, with its gradients ready."""

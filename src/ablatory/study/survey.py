@@ -14,10 +14,11 @@ from ablatory.train.speed import peak_memory, seconds_per_call, trial_step
 from ablatory.train.system import process_settings
 
 PROCESS_BYTES = 600_000_000  # Python, torch and the allocator's slack
-LARGEST_GPU_GROUP = 32
+LARGEST_GPU_GROUP = 8
 SIDE_BY_SIDE = 8
 ROUNDS = 5
 ROUND_SECONDS = 0.08
+GPU_ROUND_SECONDS = 0.02  # its timings vary less
 MOST_TIMED_PASSES = 4
 
 
@@ -50,9 +51,6 @@ def choose_layout(
     else:
         workers = min(most_workers, torch.cuda.device_count() if system.device == "cuda" else 1)
         group = max(1, min(LARGEST_GPU_GROUP, int(room / largest)))
-        # One graph has one random stream, so a member's masks would depend on its neighbours.
-        if system.cuda_graph and any(config.model.dropout for config in configs):
-            group = 1
     return Layout(system, micro_batches, workers, group, hardware.describe(device))
 
 
@@ -72,9 +70,8 @@ def measure_speeds(configs: Sequence[RunConfig], rounds: int = ROUNDS) -> list[f
 
 def _step_seconds(configs: Sequence[RunConfig], rounds: int) -> list[float]:
     steps, device = [trial_step(config) for config in configs], configs[0].system.device
-    turns = [
-        [seconds_per_call(step, device, ROUND_SECONDS) for step in steps] for _ in range(rounds)
-    ]
+    at_least = ROUND_SECONDS if device == "cpu" else GPU_ROUND_SECONDS
+    turns = [[seconds_per_call(step, device, at_least) for step in steps] for _ in range(rounds)]
     return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 

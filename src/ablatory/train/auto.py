@@ -7,11 +7,14 @@ import torch
 from ablatory.config.schema import RunConfig, SystemConfig
 from ablatory.console import counted
 from ablatory.errors import InputError
+from ablatory.model.devices import pick_device
 from ablatory.train import hardware
 from ablatory.train.cost import activation_bytes, cost_of, training_bytes
 
-# The training FLOPs past which faster steps repay a cold compilation.
-COMPILE_ABOVE_FLOPS = {"cpu": 1e14, "cuda": 5e15}
+# The work past which faster steps repay a cold compilation. What a GPU saves is memory traffic,
+# so its work is counted in values of the residual stream.
+COMPILE_ABOVE_CPU_FLOPS = 1e14
+COMPILE_ABOVE_GPU_VALUES = 1e11
 CPU_ACTIVATION_BYTES = 2**29  # larger passes are no faster
 MEMORY_SHARE = 0.7  # the estimate is rough, and other programs need room
 
@@ -19,7 +22,7 @@ MEMORY_SHARE = 0.7  # the estimate is rough, and other programs need room
 def choose_system(config: RunConfig, runs: int = 1, processes: int = 1) -> RunConfig:
     """Replace each `auto`. `runs` is how many runs will share one compilation."""
     system = config.system
-    device = hardware.pick_device(system.device)
+    device = pick_device(system.device)
     if system.compile is True and not hardware.can_compile(device):
         raise InputError(
             "system.compile=true needs a C++ compiler and Python's headers (and Triton on a GPU), "
@@ -27,8 +30,11 @@ def choose_system(config: RunConfig, runs: int = 1, processes: int = 1) -> RunCo
         )
     if system.cuda_graph is True and (device.type != "cuda" or processes > 1):
         raise InputError("A CUDA graph needs one process on a GPU. Set system.cuda_graph=auto.")
-    flops = cost_of(config.model).flops_per_token * config.tokens_per_step * config.steps * runs
-    repays = flops / processes > COMPILE_ABOVE_FLOPS.get(device.type, float("inf"))
+    tokens = config.tokens_per_step * config.steps * runs / processes
+    if device.type == "cpu":
+        repays = tokens * cost_of(config.model).flops_per_token > COMPILE_ABOVE_CPU_FLOPS
+    else:
+        repays = tokens * config.model.layers * config.model.width > COMPILE_ABOVE_GPU_VALUES
     fallback = "float16" if device.type == "cuda" else "float32"
     dtype = "bfloat16" if hardware.has_fast_bfloat16(device) else fallback
     chosen: dict[str, Any] = {
@@ -51,7 +57,7 @@ def choose_system(config: RunConfig, runs: int = 1, processes: int = 1) -> RunCo
 
 def keep_choices(config: RunConfig, earlier: SystemConfig) -> RunConfig:
     """Take what `auto` chose in an earlier attempt, as far as this machine allows."""
-    device = hardware.pick_device(config.system.device)
+    device = pick_device(config.system.device)
     same = str(device) == earlier.device
     usable = {
         "dtype": True,

@@ -12,6 +12,7 @@ from ablatory.train.step import Learner
 from ablatory.train.system import autocast, inference
 
 TOKENS_PER_PASS = 4096
+GPU_VALUES_PER_PASS = 2**24  # tokens × hidden size; smaller passes would leave a GPU waiting
 
 
 def _losses(learner: Learner, windows: ScoringWindows) -> tuple[Any, Indices]:
@@ -19,7 +20,8 @@ def _losses(learner: Learner, windows: ScoringWindows) -> tuple[Any, Indices]:
     model, system, world = learner.model, learner.config.system, learner.world
     device = learner.optimizer.device
     # Nothing is kept for a backward pass, so a small micro-batch is no limit here.
-    rows = max(learner.micro_batch, TOKENS_PER_PASS // windows.context)
+    tokens = TOKENS_PER_PASS if device.type == "cpu" else GPU_VALUES_PER_PASS // model.config.hidden
+    rows = max(learner.micro_batch, tokens // windows.context)
     losses = torch.zeros(len(windows) + world.size, windows.context, device=device)
     ids = []
     with inference(model, system), autocast(system):

@@ -15,21 +15,9 @@ from pathlib import Path
 import psutil
 import torch
 
-from ablatory.errors import InputError
 from ablatory.model import products
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-
-
-def pick_device(wanted: str) -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    if wanted == "auto":
-        wanted = next((kind for kind in present if present[kind]), "cpu")
-    device = torch.device(wanted)
-    missing = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
-    if missing or not present.get(device.type, True):
-        raise InputError(f"PyTorch finds no {wanted} device here. Set system.device=auto.")
-    return device
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

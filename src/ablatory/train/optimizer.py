@@ -12,6 +12,7 @@ from torch.optim.adamw import adamw
 
 from ablatory.config.schema import RunConfig
 from ablatory.model.gpt import GPT
+from ablatory.train.hardware import has_fast_bfloat16
 from ablatory.train.muon import orthogonalise
 from ablatory.train.parallel import World, is_sharded, local, shard_like, whole
 
@@ -33,6 +34,8 @@ class Optimizer:
         self.overflowed: Tensor | None = None
         self.grad_norms = torch.zeros(len(self.params), device=self.device)
 
+        fast = config.system.dtype != "float32" and has_fast_bfloat16(self.device)
+        self.muon_dtype = torch.bfloat16 if fast else torch.float32
         self.muon_names: list[str] = []
         self.adam_groups: dict[tuple[float, float], list[str]] = {}  # by rate scale and decay
         for name, param in self.params.items():
@@ -69,8 +72,16 @@ class Optimizer:
         """float16 gradients underflow unless the loss is magnified first."""
         return loss * self.state["scale"] if self.scales_loss else loss
 
-    def unscale_and_clip(self) -> Tensor:
+    @torch.no_grad()
+    def update(self) -> Tensor:
         """Returns the gradient's norm before clipping."""
+        norm = self._unscale_and_clip()
+        self._apply_adamw()
+        if self.muon_names:
+            self._apply_muon()
+        return norm
+
+    def _unscale_and_clip(self) -> Tensor:
         for param in self.params.values():
             if param.grad is None:  # a user's module need not use all it holds
                 param.grad = torch.zeros_like(param)
@@ -98,7 +109,7 @@ class Optimizer:
         for grad in self._grads(self.muon_names):
             grad.masked_fill_(overflowed, 0)
 
-    def apply_adamw(self) -> None:
+    def _apply_adamw(self) -> None:
         for (scale, decay), names in self.adam_groups.items():
             adamw(
                 [local(self.params[name]) for name in names],
@@ -118,19 +129,16 @@ class Optimizer:
                 maximize=False,
             )
 
-    def muon_directions(self) -> list[Tensor]:
-        """Nesterov momentum, as whole matrices. It overwrites the gradients."""
-        if self.muon_names:
-            grads, momenta = self._grads(self.muon_names), self._states(self.muon_names, "momentum")
-            torch._foreach_lerp_(momenta, grads, 1 - self.config.muon_momentum)
-            torch._foreach_lerp_(grads, momenta, self.config.muon_momentum)
-        return [whole(self.params[name].grad) for name in self.muon_names]
-
-    def apply_muon(self, updates: Sequence[Tensor]) -> None:
+    def _apply_muon(self) -> None:
+        """Nesterov momentum, which overwrites the gradients, orthogonalised as whole matrices."""
+        grads, momenta = self._grads(self.muon_names), self._states(self.muon_names, "momentum")
+        torch._foreach_lerp_(momenta, grads, 1 - self.config.muon_momentum)
+        torch._foreach_lerp_(grads, momenta, self.config.muon_momentum)
+        params = [self.params[name] for name in self.muon_names]
+        updates = orthogonalise([whole(param.grad) for param in params], self.muon_dtype)
         rate = self.lr * self.config.muon_lr_scale
         if self.overflowed is not None:
             rate = rate * (1 - self.overflowed)
-        params = [self.params[name] for name in self.muon_names]
         shards = [local(param) for param in params]
         steps = [shard_like(update, param) for update, param in zip(updates, params, strict=True)]
         torch._foreach_mul_(steps, rate)
@@ -143,16 +151,3 @@ class Optimizer:
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         for name, own in self.state.items():
             local(own).copy_(shard_like(tensors[name], own))
-
-
-@torch.no_grad()
-def update(optimizers: Sequence[Optimizer], muon_dtype: torch.dtype) -> Tensor:
-    """One update of every member of a group. Returns their gradient norms."""
-    norms = torch.stack([optimizer.unscale_and_clip() for optimizer in optimizers])
-    directions = [matrix for optimizer in optimizers for matrix in optimizer.muon_directions()]
-    updates = iter(orthogonalise(directions, muon_dtype))
-    for optimizer in optimizers:
-        optimizer.apply_adamw()
-        if optimizer.muon_names:
-            optimizer.apply_muon([next(updates) for _ in optimizer.muon_names])
-    return norms

@@ -15,9 +15,9 @@ from torch.nn import functional as F
 from ablatory.config.schema import SystemConfig
 from ablatory.console import stderr
 from ablatory.errors import InputError
+from ablatory.model.devices import pick_device
 from ablatory.model.gpt import GPT
 from ablatory.model.loss import IGNORE
-from ablatory.train.hardware import pick_device
 
 Value = TypeVar("Value")
 

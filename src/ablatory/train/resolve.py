@@ -9,7 +9,7 @@ from ablatory.config.schema import RunConfig
 from ablatory.console import say
 from ablatory.data.dataset import Dataset
 from ablatory.errors import InputError
-from ablatory.train import hardware
+from ablatory.model.devices import pick_device
 from ablatory.train.feed import Feed
 from ablatory.train.request import Request, is_left_to_corpus
 from ablatory.train.sizing import suited_to
@@ -28,7 +28,7 @@ def resolve(request: Request, dataset: Dataset, earlier: RunConfig | None = None
     elif open_keys:
         draft = request.draft()
         device = draft.system.device
-        on_cpu = (hardware.pick_device(device).type if device == "auto" else device) == "cpu"
+        on_cpu = (pick_device(device).type if device == "auto" else device) == "cpu"
         settings |= suited_to(dataset, draft, open_keys, on_cpu)
     config = to_config(settings)
     model, optim, train = config.model, config.optim, config.train

@@ -1,5 +1,6 @@
 """Timing a configuration's step on random tokens, away from any run."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -33,12 +34,15 @@ def trial_step(config: RunConfig, members: int = 1) -> Callable[[], Tensor]:
 def seconds_per_call(step: Callable[[], object], device: str, at_least: float) -> float:
     """The mean time of as many calls as fill `at_least` seconds."""
     hardware.synchronize(torch.device(device))
-    calls, start = 0, time.perf_counter()
-    while not calls or time.perf_counter() - start < at_least:
-        step()
-        calls += 1
-    hardware.synchronize(torch.device(device))
-    return (time.perf_counter() - start) / calls
+    calls, elapsed, start = 0, 0.0, time.perf_counter()
+    while elapsed < at_least:
+        # The host queues calls faster than a GPU runs them, so the clock alone cannot stop it.
+        more = math.ceil(min(4, at_least / elapsed - 1) * calls) if calls else 1
+        for _ in range(more):
+            step()
+        hardware.synchronize(torch.device(device))
+        calls, elapsed = calls + more, time.perf_counter() - start
+    return elapsed / calls
 
 
 def peak_memory(config: RunConfig) -> int:

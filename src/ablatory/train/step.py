@@ -12,8 +12,8 @@ from ablatory.model.build import derived_seed
 from ablatory.model.gpt import GPT
 from ablatory.model.loss import IGNORE
 from ablatory.train import hardware
-from ablatory.train.cuda import Replayer, side_by_side
-from ablatory.train.optimizer import Optimizer, update
+from ablatory.train.cuda import Lane, Replayer, side_by_side
+from ablatory.train.optimizer import Optimizer
 from ablatory.train.parallel import ALONE, World, distribute, set_gradient_sync
 from ablatory.train.system import accelerate, autocast
 
@@ -58,47 +58,45 @@ class GroupStep:
         self.learners = learners
         config, self.world = learners[0].config, learners[0].world
         self.device = torch.device(config.system.device)
-        fast = config.system.dtype != "float32" and hardware.has_fast_bfloat16(self.device)
-        self.muon_dtype = torch.bfloat16 if fast else torch.float32
         # A CUDA graph reads its input from one fixed place.
         shape = (len(learners), config.train.batch, config.model.context + 1)
         self.batches = torch.empty(shape, dtype=torch.long, device=self.device)
-        self.streams = side_by_side(self.device, len(learners))
-        self.graphed = Replayer() if config.system.cuda_graph else None
-        self.step = 0
+        has_lanes = self.device.type == "cuda" and self.world.size == 1
+        self.lanes = [Lane(member) for member in range(len(learners))] if has_lanes else []
+        self.graphed = Replayer(self.lanes) if config.system.cuda_graph else None
+        self.seeds: list[int] = []
 
     def __call__(self, step: int, batches: Sequence[Tensor], rates: Sequence[float]) -> Tensor:
         """Each member's loss and gradient norm as [members, 2]. It does not wait for them."""
-        self.step = step
         torch.stack(list(batches), out=self.batches)
         for learner, rate in zip(self.learners, rates, strict=True):
             learner.optimizer.lr.fill_(rate)
-        if self.graphed:  # a graph cannot be reseeded midway
-            self._reseed(self.learners[0])
+        # Dropout depends on the step alone, so a checkpoint needs no other random state.
+        self.seeds = [derived_seed(own.config.seed, step, self.world.rank) for own in self.learners]
+        for lane, seed in zip(self.lanes, self.seeds, strict=False):  # a graph cannot do this
+            lane.generator.manual_seed(seed)
         return self.graphed(self._compute) if self.graphed else self._compute()
 
-    def _reseed(self, learner: Learner) -> None:
-        """Dropout depends on the step alone, so a checkpoint needs no other random state."""
-        seed = derived_seed(learner.config.seed, self.step, self.world.rank)
-        torch.default_generator.manual_seed(seed)
-        if self.device.type != "cpu":
-            torch.get_device_module(self.device).manual_seed(seed)
-
     def _compute(self) -> Tensor:
-        losses = self.streams(self._gradients)
-        norms = update([learner.optimizer for learner in self.learners], self.muon_dtype)
-        return torch.stack([self.world.sum(torch.stack(losses)), norms], dim=1)
+        if self.lanes:
+            return torch.stack(side_by_side(self.lanes, self._step))
+        return torch.stack([self._step(member) for member in range(len(self.learners))])
+
+    def _step(self, member: int) -> Tensor:
+        loss = self.world.sum(self._gradients(member))
+        return torch.stack([loss, self.learners[member].optimizer.update()])
 
     def _gradients(self, member: int) -> Tensor:
         """Running out of memory halves the micro-batch, which leaves the batch as it is."""
         learner, batch = self.learners[member], self.batches[member]
+        capturing = bool(self.lanes) and torch.cuda.is_current_stream_capturing()
         while True:
-            if not self.graphed:
-                self._reseed(learner)
+            torch.default_generator.manual_seed(self.seeds[member])
+            if self.device.type != "cpu" and not capturing:
+                torch.get_device_module(self.device).manual_seed(self.seeds[member])
             try:
                 return learner.accumulate_gradients(batch[:, :-1], batch[:, 1:])
             except (RuntimeError, MemoryError) as error:
-                capturing = self.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
                 if capturing or not hardware.is_out_of_memory(error):
                     raise
             # Other processes may be waiting inside an exchange, so one cannot start again alone.

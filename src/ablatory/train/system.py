@@ -43,7 +43,9 @@ def accelerate(model: GPT, system: SystemConfig) -> None:
 
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
     if system.compile and system.device != "cpu":
-        model.head.kernel = _compile(model.head.kernel, system)
+        from ablatory.train.triton_loss import loss_and_gradient
+
+        model.head.kernel = loss_and_gradient
 
 
 def _compile(function: Any, system: SystemConfig) -> Any:

@@ -1,18 +1,31 @@
-# char-gpu's model with the modern recipe, in a quarter of the steps. Not yet tuned on a GPU.
-base: char-gpu
+# The quickest way to char-gpu's held-out loss.
 model:
-  activation: relu2
+  layers: 6
+  heads: 4
+  width: 256
+  context: 256
+  ffn: gated
+  activation: silu
+  ffn_hidden: 768
   norm: rms
   positions: rope
   qk_norm: true
-  tie_embeddings: false
+  bias: false
+  dropout: 0.1
   init: zero_out
 optim:
   name: muon
-  lr: 3e-3
+  lr: 4e-3
   schedule: linear
   warmup_steps: 0
   hold: 0.3
   betas: [0.9, 0.95]
+  weight_decay: 0.2
   embedding_lr_scale: 30
-train: {steps: 1250, eval_every: 125}
+train:
+  batch: 64
+  steps: 500
+  stride: 1
+  eval_every: 250
+  seed: 1337
+data: {tokenizer: char, split: tail, raw: true}
