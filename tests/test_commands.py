@@ -28,6 +28,20 @@ def test_version_and_presets(cli):
 
 
 @pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("lr", "lr-find"),
+        ("study ffn-q", "ffn-quick"),
+        ("train mo", "modern"),
+        ("presets re", "recipe"),
+    ],
+)
+def test_the_shell_completes_commands_and_presets(cli, typed, offered):
+    asked = {"COMP_WORDS": f"ablatory {typed}", "COMP_CWORD": str(len(typed.split()))}
+    assert cli(env=asked | {"_ABLATORY_COMPLETE": "complete_bash"}).stdout.split() == [offered]
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["study", "ffn", "--data", "EMPTY"], "no "),

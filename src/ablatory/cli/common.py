@@ -1,5 +1,6 @@
 """What the commands share: their common arguments and their JSON output."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,3 +21,14 @@ def print_json(value: Any) -> None:
     from ablatory.files import to_json
 
     print(to_json(value))
+
+
+def preset_names(*kinds: str) -> Callable[[], list[str]]:
+    """For the shell's completion."""
+
+    def names() -> list[str]:
+        from ablatory.config.loading import presets
+
+        return [name for kind in kinds for name in presets(kind)]
+
+    return names

@@ -26,7 +26,7 @@ def prepare(
     text_field: TextField = "text",
     json: JsonFlag = False,
 ) -> None:
-    """Turn documents into a clean, leak-free dataset with its tokenizer."""
+    """Turn documents into a clean dataset and its tokenizer."""
     from ablatory.data import prepare as preparation
     from ablatory.data.summary import print_summary
 

@@ -4,11 +4,16 @@ from typing import Annotated, Any
 
 import typer
 
-from ablatory.cli.common import JsonFlag, print_json
+from ablatory.cli.common import JsonFlag, preset_names, print_json
 
 
 def presets(
-    name: Annotated[str | None, typer.Argument(help="Print this preset's YAML.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            help="Print this preset's YAML.", autocompletion=preset_names("run", "study")
+        ),
+    ] = None,
     keys: Annotated[bool, typer.Option("--keys", help="Describe every setting.")] = False,
     json: JsonFlag = False,
 ) -> None:

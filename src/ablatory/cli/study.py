@@ -5,12 +5,17 @@ from typing import Annotated
 
 import typer
 
-from ablatory.cli.common import JsonFlag, Out, print_json
+from ablatory.cli.common import JsonFlag, Out, preset_names, print_json
 
 
 def study(
     config: Annotated[
-        str, typer.Argument(metavar="PRESET|FILE.yaml", help="Such as ffn; see `ablatory presets`.")
+        str,
+        typer.Argument(
+            metavar="PRESET|FILE.yaml",
+            help="Such as ffn; see `ablatory presets`.",
+            autocompletion=preset_names("study"),
+        ),
     ],
     data: Annotated[
         list[str],
@@ -55,7 +60,7 @@ def demo(
     out: Out = Path("demo"),
     json: JsonFlag = False,
 ) -> None:
-    """Run a small, real study in a few minutes, with nothing to download."""
+    """Run a small, real study in a few minutes, with no downloads."""
     import tempfile
 
     from ablatory.console import say

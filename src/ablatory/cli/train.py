@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ablatory.cli.common import JsonFlag, Out, print_json
+from ablatory.cli.common import JsonFlag, Out, preset_names, print_json
 from ablatory.errors import InputError
 from ablatory.files import user_path
 
@@ -15,6 +15,7 @@ Arguments = Annotated[
     typer.Argument(
         metavar="[PRESET|FILE.yaml] [KEY=VALUE]...",
         help="A preset (modern by default) or a file, then settings such as train.steps=500.",
+        autocompletion=preset_names("run"),
     ),
 ]
 Data = Annotated[list[str], typer.Option("--data", help="A dataset, or documents to prepare.")]
@@ -59,7 +60,7 @@ def train(data: Data, out: Out, arguments: Arguments = None, json: JsonFlag = Fa
 
 
 def check(data: Data, arguments: Arguments = None, json: JsonFlag = False) -> None:
-    """Check the initial loss, that one batch can be overfitted, and that the model is causal."""
+    """Check that a model is sound. It must start at chance, overfit a batch, and be causal."""
     from ablatory.console import print_table
     from ablatory.train import trials
 
@@ -80,7 +81,7 @@ def lr_find(
     out: Annotated[Path | None, typer.Option(help="The plot. lr-find.svg by default.")] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Raise the learning rate until the loss breaks, plot that, and suggest a rate."""
+    """Suggest a learning rate. It raises the rate until the loss breaks, and plots that."""
     from ablatory.console import printable
     from ablatory.train import trials
 

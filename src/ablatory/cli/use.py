@@ -140,7 +140,7 @@ def evaluate(
     trust_code: TrustCode = False,
     json: JsonFlag = False,
 ) -> None:
-    """Measure a model's loss, perplexity and bits per byte on a dataset or on documents."""
+    """Score a model. It gives loss, perplexity and bits per byte on a dataset or on documents."""
     from ablatory.inference import evaluation
 
     result = evaluation.evaluate(
