@@ -154,6 +154,12 @@ def test_the_model_cards_example_runs_where_ablatory_is_not_installed(tmp_path):
     assert result.stdout.startswith(b"The")
 
 
+def test_the_main_module_imports_every_shipped_file_as_transformers_4_needs(tmp_path):
+    export(save_run(tmp_path / "run", random_model(ffn="gated"), bpe()), tmp_path / "hf")
+    main = (tmp_path / "hf" / "modeling_ablatory.py").read_text()
+    assert all(f"from .{file.stem} import" in main for file in tmp_path.glob("hf/ablatory_*.py"))
+
+
 def test_the_model_card_keeps_names_as_text_and_paths_private(tmp_path):
     start = str(tmp_path / "secret-project")
     run = save_run(tmp_path / "<img src=x> [a](b)", random_model(), bpe(), init_from=start)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from ablatory.errors import InputError
+from ablatory.files import sole_writer
 from ablatory.interop.export import export
 
 from .models import bpe, random_model, save_run
@@ -65,24 +66,35 @@ def test_weights_that_cannot_be_written_are_refused(tmp_path, value, dtype, mess
     assert not (tmp_path / name).exists()
 
 
-@both_formats
-def test_a_write_that_fails_halfway_leaves_nothing(cli, tmp_path, run, name):
+@pytest.mark.parametrize(("name", "lacking"), [("hf", 9000), ("a.gguf", 9000), ("a.gguf", 40)])
+def test_a_write_that_fails_leaves_nothing(cli, tmp_path, run, name, lacking):
     resource = pytest.importorskip("resource")
+    whole = tmp_path / f"whole-{name}"
+    export(run, whole)
+    room = max(file.stat().st_size for file in [whole, *whole.glob("*")]) - lacking
     before = contents(tmp_path)
-
-    def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-
-    cli(
+    result = cli(
         "export",
         run,
         "--out",
         tmp_path / name,
         status=1,
-        preexec_fn=small_disk,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
         env={"PYTHONDONTWRITEBYTECODE": "1"},
     )
+    assert "too large" in result.stderr and ".partial" not in result.stderr
     assert contents(tmp_path) == before
+
+
+@both_formats
+def test_a_second_export_is_refused_and_a_killed_one_is_cleared(tmp_path, run, name):
+    left = tmp_path / f".{name}.partial"
+    with sole_writer(left):
+        (left / "export").write_text("half")
+        with pytest.raises(InputError, match="Another process"):
+            export(run, tmp_path / name)
+    export(run, tmp_path / name)
+    assert {path.name for path in tmp_path.iterdir()} == {"run", name}
 
 
 def test_the_command(cli, tmp_path, run):

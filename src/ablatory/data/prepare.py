@@ -23,7 +23,15 @@ from ablatory.data.encoding import write_tokens
 from ablatory.data.info import FORMAT_VERSION
 from ablatory.data.tokenizer import SMALLEST_BPE, Tokenizer
 from ablatory.errors import InputError
-from ablatory.files import read_json, remove, require_own_folder, sole_writer, user_path, write_json
+from ablatory.files import (
+    read_json,
+    remove,
+    require_own_folder,
+    sole_writer,
+    user_path,
+    write_json,
+    writing,
+)
 
 LARGEST_VOCABULARY = 2**20
 _FEWEST_TOKENS = 2  # one to read and one to predict
@@ -171,7 +179,7 @@ def _workspace(out: Path) -> Iterator[Path]:
     """A scratch folder inside `out`, which is on the disk that the user chose."""
     existed = out.exists()
     scratch = out / ".work.partial"
-    with sole_writer(out):
+    with writing(out), sole_writer(out):
         remove(scratch)
         scratch.mkdir()
         try:

@@ -1,13 +1,13 @@
 """An export appears whole or not at all, and never in place of someone's work."""
 
 import filecmp
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from ablatory.errors import InputError
-from ablatory.files import atomic, read_json, require_own_folder
+from ablatory.files import atomic, read_json, remove, require_own_folder, sole_writer, writing
 
 MARKER = "ablatory_version"  # a key of config.json
 
@@ -36,11 +36,9 @@ def _is_gguf_or_empty(path: Path) -> bool:
 @contextmanager
 def destination(path: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a scratch path to write the file or folder to, and then put it in place."""
-    beside = path if path.is_dir() else path.parent
-    beside.mkdir(parents=True, exist_ok=True)
-    # Its name is unique, so two exports to one path cannot mix.
-    with TemporaryDirectory(prefix=".", suffix=".partial", dir=beside) as temporary:
-        staged = Path(temporary) / "export"
+    with _workspace(path) as workspace:
+        staged = workspace / "export"
+        remove(staged)
         with atomic(staged) as scratch:
             yield scratch
         moves = {staged: path}
@@ -50,6 +48,17 @@ def destination(path: Path, overwrite: bool) -> Iterator[Path]:
             _require_no_loss(new, old, overwrite)
         for new, old in moves.items():
             new.replace(old)
+
+
+@contextmanager
+def _workspace(path: Path) -> Iterator[Path]:
+    """One per destination, so two exports cannot mix, and what a killed one left is cleared."""
+    folder = (path if path.is_dir() else path.parent) / f".{path.name}.partial"
+    with writing(path), sole_writer(folder):
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _require_no_loss(new: Path, old: Path, overwrite: bool) -> None:

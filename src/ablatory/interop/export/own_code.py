@@ -43,6 +43,8 @@ def own_code_files(config: ModelConfig) -> dict[str, bytes]:
             sources[name] = _standalone(Path(ablatory.model.__file__).with_name(f"{name}.py"))
             pending += _SIBLING_IMPORT.findall(sources[name])
     files = {f"ablatory_{name}.py": source.encode() for name, source in sources.items()}
+    # From a local folder, `transformers` 4 copies only the files that this one imports itself.
+    adapter += "\n\n" + "".join(f"from .ablatory_{name} import __doc__ as _\n" for name in sources)
     for part, match in config.custom_parts.items():
         files[f"custom_{part}.py"] = read_code(match["file"])
         adapter += f"\n\nfrom .custom_{part} import {match['name']} as _{part}\n\n"

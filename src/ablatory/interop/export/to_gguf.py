@@ -2,8 +2,10 @@
 
 from contextlib import closing
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import gguf
+import numpy as np
 from gguf import GGMLQuantizationType, GGUFWriter, LlamaFileType
 from torch import Tensor
 
@@ -18,6 +20,13 @@ FILE_TYPES = {
     "q8_0": LlamaFileType.MOSTLY_Q8_0,
 }
 Q8_0_BLOCK = 32
+
+
+class _CheckedArray(np.ndarray[Any, Any]):
+    """gguf writes with `tofile`, and NumPy's can lose the last bytes to a full disk unnoticed."""
+
+    def tofile(self, file: BinaryIO) -> None:  # type: ignore[override]
+        file.write(np.ascontiguousarray(self).data)
 
 
 class GgufExport:
@@ -37,7 +46,8 @@ class GgufExport:
             add_vocabulary(writer, model.require_tokenizer(), size, model.eot_id)
             for name, tensor in self.target.arrange(weights, model.config).items():
                 kind = self._precision(name, tensor)
-                writer.add_tensor(name, gguf.quantize(tensor.numpy(), kind), raw_dtype=kind)
+                stored = gguf.quantize(tensor.numpy(), kind).view(_CheckedArray)
+                writer.add_tensor(name, stored, raw_dtype=kind)
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
             writer.write_tensors_to_file()
