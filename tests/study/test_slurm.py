@@ -9,7 +9,9 @@ import time
 import pytest
 
 import ablatory
+from ablatory.errors import InputError
 from ablatory.runs.folder import RunFolder
+from ablatory.study.slurm import _sbatch_options
 
 needs_slurm = pytest.mark.skipif("ABLATORY_TEST_SLURM" not in os.environ, reason="no test cluster")
 SETTINGS = ["base=debug", "variants={a: {}, b: {model.ffn: gated}}", "seeds=2", "tune=none"]
@@ -18,7 +20,7 @@ SETTINGS += ["train.steps=400", "train.batch=4", "model.dropout=0.1", "system.th
 
 def start(dataset, out):
     command = ["study", "ffn-quick", "--data", dataset.path, "--out", out, *SETTINGS]
-    command += ["--executor", "slurm", "slurm.time=20", "--json"]
+    command += ["--executor", "slurm", "slurm.time=20", "slurm.requeue=true", "--json"]
     process = subprocess.Popen([sys.executable, "-m", "ablatory", *command], stdout=-1, stderr=-1)
     while not any(len(RunFolder(run).metrics()) > 5 for run in out.glob("runs/*")):
         assert process.poll() is None, process.communicate()
@@ -28,9 +30,11 @@ def start(dataset, out):
 
 
 @needs_slurm
-def test_preempted_jobs_resume_and_equal_a_local_study(small_dataset, tmp_path):
+@pytest.mark.parametrize("event", ["scontrol requeue {}", "scancel --signal=USR2 {}.0"])
+def test_preempted_or_timed_out_jobs_resume_and_equal_a_local_study(small_dataset, tmp_path, event):
     process, running = start(small_dataset, tmp_path / "slurm")
-    subprocess.run(["scontrol", "requeue", ",".join(running)], check=True)
+    for job in running:
+        subprocess.run(event.format(job).split(), check=True)
     output, errors = process.communicate(timeout=400)
     assert process.returncode == 0, errors
     assert any(RunFolder(run).summary()["resumed_at"] for run in tmp_path.glob("slurm/runs/*"))
@@ -51,3 +55,10 @@ def test_without_slurm_the_message_says_so(cli, small_dataset, tmp_path):
     arguments = ["--data", small_dataset.path, "--out", tmp_path / "out", "--executor", "slurm"]
     assert "sbatch" in cli("study", "ffn", *arguments, env={"PATH": ""}, status=2).stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_options_as_sbatch_takes_them():
+    typed = {"exclusive": "true", "requeue": "false", "cpus-per-task": "4"}
+    assert _sbatch_options(typed) == {"exclusive": True, "cpus_per_task": "4"}
+    with pytest.raises(InputError, match="job_name"):  # jobs are cancelled by their name
+        _sbatch_options({"job-name": "mine"})

@@ -2,15 +2,17 @@
 
 import hashlib
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
 from typing import Any
 
 import submitit
-from submitit.core.utils import FailedJobError
+from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from ablatory.console import say
 from ablatory.errors import AblatoryError, InputError
@@ -23,6 +25,14 @@ QUEUE_SECONDS = 15  # the scheduler is shared, so it is asked less often than th
 DEFAULT_MINUTES = 240
 MOST_REQUEUES = 100
 LARGEST_ARRAY = 1000  # Slurm's default limit
+SAVE_SECONDS = 60  # of the 90 between Slurm's warning and the time limit
+_COMMANDS = ("sbatch", "srun", "squeue", "scancel")
+_OWN_OPTIONS = {"array", "job_name", "signal"}
+_SETUP = [
+    "export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}",
+    # From Slurm 22.05 to 23.02, srun does not inherit --cpus-per-task.
+    '[ -z "$SLURM_CPUS_PER_TASK" ] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK',
+]
 
 
 class _Task(submitit.helpers.Checkpointable):
@@ -36,16 +46,49 @@ class _Task(submitit.helpers.Checkpointable):
 
 
 def _train(job: list[dict[str, Any]]) -> None:
-    with stop_requests() as stop:
+    with stop_requests() as stop, _saving_before_requeue(stop):
         run_job([PlannedRun.from_json(run) for run in job], stop, Watcher())
+
+
+@contextmanager
+def _saving_before_requeue(stop: Event) -> Iterator[None]:
+    """At Slurm's warning submitit requeues and exits at once. Put that off until the runs save."""
+
+    def warned(*_: object) -> None:
+        stop.set()
+        signal.alarm(SAVE_SECONDS)
+
+    requeue = signal.signal(signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"], warned)
+    signal.signal(signal.SIGALRM, requeue)
+    try:
+        yield
+    except KeyboardInterrupt:
+        if signal.alarm(0):
+            signal.raise_signal(signal.SIGALRM)
+        raise
+
+
+def _sbatch_options(options: dict[str, Any]) -> dict[str, Any]:
+    """`true` is an option that takes no value, and `false` leaves it out."""
+    spelt = {key.replace("-", "_"): str(value) for key, value in options.items()}
+    if taken := _OWN_OPTIONS & spelt.keys():
+        raise InputError(f"slurm.{min(taken)} is set by ablatory itself. Leave it out.")
+    return {
+        key: value.lower() == "true" or value
+        for key, value in spelt.items()
+        if value.lower() != "false"
+    }
 
 
 class SlurmExecutor:
     most_workers = 1  # on what one task is given
 
     def __init__(self, folder: Path, options: dict[str, Any]) -> None:
-        if not shutil.which("sbatch"):
-            raise InputError("sbatch was not found. Run on a cluster, or leave --executor out.")
+        for command in _COMMANDS:
+            if not shutil.which(command):
+                raise InputError(
+                    f"{command} was not found. Run on a cluster, or leave --executor out."
+                )
         self.logs = folder.absolute() / "slurm"
         self.name = f"ablatory-{hashlib.sha256(bytes(self.logs)).hexdigest()[:8]}"
         self.close()  # the jobs of an attempt that was killed would hold the runs' locks
@@ -53,8 +96,8 @@ class SlurmExecutor:
         self.executor.update_parameters(
             job_name=self.name,
             time=DEFAULT_MINUTES,
-            setup=["export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}"],
-            additional_parameters={key.replace("-", "_"): value for key, value in options.items()},
+            setup=_SETUP,
+            additional_parameters=_sbatch_options(options),
         )
         self.waiting: list[submitit.Job[Any]] = []
 
@@ -74,7 +117,7 @@ class SlurmExecutor:
         try:
             task = _Task()  # type: ignore[no-untyped-call]
             self.waiting = self.executor.map_array(task, [function] * len(calls), calls)
-        except FailedJobError as error:
+        except (FailedJobError, FailedSubmissionError) as error:
             raise InputError(f"Slurm refused the jobs: {error} Check the slurm.* keys.") from None
         array = self.waiting[0].job_id.partition("_")[0]
         say(f"Waiting for Slurm job {array} {purpose} ({len(calls)} in the array).")
