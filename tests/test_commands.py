@@ -48,6 +48,8 @@ def test_the_shell_completes_commands_and_presets(cli, typed, offered):
         (["study", "ffn", "--data", "DATA", "model.widht=8"], "Did you mean model.width?"),
         (["study", "ffn", "--data", "DATA", "model.heads=3"], "not divisible by model.heads"),
         (["train", "ffn", "--data", "DATA"], "ablatory study"),
+        (["train", "--data", "DATA", "--steps", "5"], "like train.steps=500"),
+        (["study", "ffn", "--data", "DATA", "--password=x"], "belongs to `ablatory prepare`"),
         (["prepare", "DATA", "data.vocab_size=512"], "as --vocab-size 512"),
     ],
 )

@@ -45,6 +45,11 @@ def test_a_failed_write_names_the_file_and_not_its_scratch(tmp_path):
         RunFolder(tmp_path).append_metrics([{"step": 1, "loss": 4.0}])
 
 
+def test_documents_prepared_without_room_name_their_folder(documents, tmp_path):
+    with pytest.raises(OSError, match=re.escape(str(tmp_path))), no_room_beyond(1000):
+        ablatory.prepare(documents, tmp_path / "data", vocab_size=300)
+
+
 def test_trials_without_room_say_so_and_leave_nothing(small_dataset, tmp_path):
     with pytest.raises(OSError, match=r"lr-find\.svg"), no_room_beyond(0):
         ablatory.lr_find("debug", data="never read", out=tmp_path)

@@ -1,5 +1,6 @@
 """Files that are whole or absent, and output folders that have one owner and one writer."""
 
+import errno
 import json
 import math
 import os
@@ -13,6 +14,7 @@ from ablatory.errors import InputError
 
 LOCK_NAME = ".lock"
 _PARTIAL = ".partial"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _CLUTTER = {LOCK_NAME, ".DS_Store", "Thumbs.db", "desktop.ini"}
 _REMEDIES = {
     "run.json": "delete that one file and repeat the `train` or `study` command, which rebuilds it "
@@ -50,7 +52,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno and (not error.filename or _PARTIAL in str(error.filename)):
+        if _PARTIAL in str(error.filename) or (error.errno in _NO_ROOM and not error.filename):
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise
 
@@ -156,7 +158,8 @@ def sole_writer(folder: Path, wait_seconds: float = 0) -> Iterator[None]:
             f"Another process is writing to {folder}. Wait for it, or give another --out."
         ) from None
     try:
-        yield
+        with writing(folder):
+            yield
     finally:
         lock.release()
 

@@ -20,17 +20,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+# Unknown options reach these commands, which can explain them better than the parser.
+_with_settings = app.command(context_settings={"ignore_unknown_options": True})
 app.command()(study.demo)
 app.command()(prepare.prepare)
-app.command()(train.train)
-app.command()(study.study)
+_with_settings(train.train)
+_with_settings(study.study)
 app.command()(report.report)
 app.command()(use.sample)
 app.command("eval")(use.evaluate)
 app.command()(use.export)
-app.command()(train.check)
-app.command()(train.lr_find)
-app.command()(train.profile)
+_with_settings(train.check)
+_with_settings(train.lr_find)
+_with_settings(train.profile)
 app.command()(presets.presets)
 app.command()(bench.bench)
 

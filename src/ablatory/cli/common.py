@@ -1,10 +1,12 @@
 """What the commands share: their common arguments and their JSON output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from ablatory.errors import InputError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 Out = Annotated[Path, typer.Option("--out", help="The folder to write, or to continue.")]
@@ -15,6 +17,16 @@ Encoding = Annotated[
 TextField = Annotated[
     str, typer.Option(help="The field or column with the text in JSONL, CSV and Parquet.")
 ]
+
+
+def refuse_options(words: Iterable[str]) -> None:
+    """For commands that take KEY=VALUE, whose settings people often type as options."""
+    for option in (word.partition("=")[0] for word in words if word.startswith("-")):
+        if option in ("--password", "--encoding", "--text-field"):
+            hint = "It belongs to `ablatory prepare`. Give the dataset that it makes as --data."
+        else:
+            hint = "--help lists the options. Settings are written like train.steps=500."
+        raise InputError(f"There is no option {option} here. {hint}")
 
 
 def print_json(value: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ablatory.cli.common import JsonFlag, Out, preset_names, print_json
+from ablatory.cli.common import JsonFlag, Out, preset_names, print_json, refuse_options
 
 
 def study(
@@ -34,6 +34,7 @@ def study(
     json: JsonFlag = False,
 ) -> None:
     """Compare architectures on held-out text, with error bars."""
+    refuse_options([config, *(overrides or [])])
     from ablatory.report.terminal import print_results
     from ablatory.study import running
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ablatory.cli.common import JsonFlag, Out, preset_names, print_json
+from ablatory.cli.common import JsonFlag, Out, preset_names, print_json, refuse_options
 from ablatory.errors import InputError
 from ablatory.files import user_path
 
@@ -22,6 +22,7 @@ Data = Annotated[list[str], typer.Option("--data", help="A dataset, or documents
 
 
 def _request(arguments: list[str] | None, data: list[str]) -> dict[str, Any]:
+    refuse_options(arguments or [])
     if len(data) > 1:
         raise InputError("One model trains on one --data. Join documents with `ablatory prepare`.")
     overrides = list(arguments or [])
