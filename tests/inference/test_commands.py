@@ -88,6 +88,8 @@ def test_evaluate_takes_what_prepare_returns(small_dataset, tmp_path):
     model = random_model(vocab_size=small_dataset.vocab_size)
     run = save_run(tmp_path, model, small_dataset.tokenizer)
     assert evaluate(run, small_dataset) == evaluate(run, small_dataset.path)
+    with pytest.raises(TypeError, match="strid"):
+        evaluate(run, small_dataset, strid=4)
 
 
 def test_many_samples_in_half_precision_are_not_taken_for_an_overflow():

@@ -39,13 +39,15 @@ def evaluate(
     dtype: str = "float32",
     tokenizer: str | Path | None = None,
     trust_code: bool = False,
-    **reading: Any,
+    password: str | None = None,
+    encoding: str | None = None,
+    text_field: str = "text",
 ) -> dict[str, Any]:
     """Loss, perplexity and bits per byte, in total and for each document.
 
     `data` is a dataset, of which one split is scored, or documents, whose text is scored as it is
     unless `clean` is set. `retokenize` lets a model score the text of a dataset that has another
-    tokenizer. `reading` takes `password`, `encoding` and `text_field`.
+    tokenizer.
     """
     placement = choose_placement(device, dtype)
     data = data.path if isinstance(data, Dataset) else data
@@ -61,7 +63,9 @@ def evaluate(
         target = stored.tokenizer if retokenize else None
         total, documents = _score_split(scorer, dataset, split, target)
     else:
-        texts = read_documents(paths, clean=clean, **reading)
+        texts = read_documents(
+            paths, clean=clean, password=password, encoding=encoding, text_field=text_field
+        )
         total, documents = _score_texts(scorer, stored.require_tokenizer(), texts)
     if not total.tokens:
         raise InputError("There is nothing to score: a text needs two tokens or more.")
