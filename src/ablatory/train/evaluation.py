@@ -8,6 +8,7 @@ import torch
 
 from ablatory.data.batches import IGNORE, Indices, ScoringWindows
 from ablatory.train.feed import Feed, to_device
+from ablatory.train.hardware import is_out_of_memory
 from ablatory.train.step import Learner
 from ablatory.train.system import autocast, inference
 
@@ -17,11 +18,22 @@ GPU_VALUES_PER_PASS = 2**24  # tokens × hidden size; smaller passes would leave
 
 def _losses(learner: Learner, windows: ScoringWindows) -> tuple[Any, Indices]:
     """The loss and the id of every target, each as [windows, context]."""
+    on_cpu, hidden = learner.optimizer.device.type == "cpu", learner.config.model.hidden
+    # Nothing is kept for a backward pass, so a small micro-batch is no limit here.
+    tokens = TOKENS_PER_PASS if on_cpu else GPU_VALUES_PER_PASS // hidden
+    rows = max(learner.micro_batch, tokens // windows.context)
+    while True:
+        try:
+            return _losses_in_passes(learner, windows, rows)
+        except (RuntimeError, MemoryError) as error:  # a CUDA graph holds on to the step's memory
+            if rows == 1 or learner.world.size > 1 or not is_out_of_memory(error):
+                raise
+        rows //= 2
+
+
+def _losses_in_passes(learner: Learner, windows: ScoringWindows, rows: int) -> tuple[Any, Indices]:
     model, system, world = learner.model, learner.config.system, learner.world
     device = learner.optimizer.device
-    # Nothing is kept for a backward pass, so a small micro-batch is no limit here.
-    tokens = TOKENS_PER_PASS if device.type == "cpu" else GPU_VALUES_PER_PASS // model.config.hidden
-    rows = max(learner.micro_batch, tokens // windows.context)
     losses = torch.zeros(len(windows) + world.size, windows.context, device=device)
     ids = []
     with inference(model, system), autocast(system):
