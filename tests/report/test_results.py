@@ -306,3 +306,25 @@ def test_several_settings_without_a_winner_still_have_an_answer(make_study, riva
         for name, losses in ({"base": BASE} | rivals).items()
     ]
     assert write_report(make_study(entries))["answer"].endswith(ending)
+
+
+def test_a_small_steady_win_does_not_headline_over_a_large_one(make_study):
+    entries = [
+        {"name": name, "data": data, "losses": losses}
+        for data, noise in (("prose", 1), ("code", 1), ("verse", 200))
+        for name, losses in (
+            ("base", BASE),
+            ("steady", shifted(-0.02)),
+            ("large", shifted(-0.1, turn=1, scale=noise)),
+        )
+    ]
+    assert write_report(make_study(entries))["answer"].startswith(
+        "large is among the best in 3 of 3 settings of dataset and size, and beats base in 2"
+    )
+
+
+def test_seeds_that_lie_far_apart_are_pointed_out(make_study):
+    variants = {"base": BASE, "calm": shifted(0.01)}
+    assert write_report(make_study(variants))["cautions"] == []
+    (caution,) = write_report(make_study(variants | {"wild": [*BASE[:4], 4.5]}))["cautions"]
+    assert caution.startswith("The seeds of wild lie")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from statistics import median_low, stdev
 
 from ablatory.console import counted
 from ablatory.report.records import Run
@@ -12,6 +13,8 @@ from ablatory.report.wording import UNITS, listed, place
 UNEQUAL_PARAMETERS = 0.02
 NOTABLE_RISE = 0.005
 MANY_PASSES = 4.5
+UNSTEADY_SPREAD = 4  # times the median standard deviation
+UNSTEADY_SEEDS = 5  # with fewer, chance alone often gives that
 
 
 def group_answer(group: Group, variants: list[Variant]) -> str:
@@ -85,18 +88,23 @@ def _across_groups(results: Results) -> str:
     tallies = variant_tallies(results)
     if not tallies:
         return f"{results.baseline} is the only model in the {settings}, so nothing is compared."
-    most = tallies[0].count("better")
-    if not most:
+    winners = [tally for tally in tallies if tally.count("better")]
+    if not winners:
         answer = f"No variant is shown to beat {results.baseline} in any of the {settings}."
         firsts = Counter(group.best for group in results.groups if group.best)
         for name, count in firsts.most_common(1):
             share = "all" if count == len(results.groups) else count
             answer += f" {name} has the lowest loss in {share} of them."
         return answer
-    leaders = [tally for tally in tallies if tally.count("better") == most]
-    verb = "beats" if len(leaders) == 1 else "each beat"
-    names = listed([tally.name for tally in leaders])
-    answer = f"{names} {verb} {results.baseline} in {most} of {settings}"
+    leaders = [tally for tally in winners if tally.standing == winners[0].standing]
+    names, most = listed([tally.name for tally in leaders]), leaders[0].count("better")
+    are, beat = ("is", "beats") if len(leaders) == 1 else ("are", "each beat")
+    answer = f"{names} {beat} {results.baseline} in {most} of {settings}"
+    if len(tallies) > 1:
+        answer = (
+            f"{names} {are} among the best in {leaders[0].among_best} of {settings}, "
+            f"and {beat} {results.baseline} in {most}"
+        )
     if leaders[0].gaps:
         wins = (each for tally in leaders for each in tally.comparisons if each.verdict == "better")
         gains = sorted(-(each.delta or 0) for each in wins)
@@ -111,6 +119,15 @@ def _sample_of(variant: Variant) -> str:
     """What decides which windows a sampled held-out loss scores."""
     keys = ("model.context", "train.eval_tokens")
     return repr([variant.tokenizer, *map(variant.settings.get, keys)])
+
+
+def _unsteady(variants: list[Variant]) -> list[Variant]:
+    losses = [[loss for loss in getattr(each, each.metric) if loss] for each in variants]
+    if len(variants) < 2 or min(map(len, losses)) < UNSTEADY_SEEDS:
+        return []
+    spreads = list(map(stdev, losses))
+    limit = UNSTEADY_SPREAD * median_low(spreads)
+    return [each for each, spread in zip(variants, spreads, strict=True) if 0 < limit < spread]
 
 
 def cautions(results: Results) -> list[str]:
@@ -140,6 +157,12 @@ def cautions(results: Results) -> list[str]:
         found.append(
             f"The best {results.tuned_key} of {at_edge} is at the edge of the range tried, "
             "so a better one may lie beyond it."
+        )
+    unsteady = [each for _, members in results.by_group() for each in _unsteady(members)]
+    if spread_out := names(lambda variant: any(variant is each for each in unsteady)):
+        found.append(
+            f"The seeds of {spread_out} lie far wider apart than those of the other variants, as "
+            "they do when a learning rate is close to instability. A lower one may do better."
         )
     if any(variant.val_sampled for variant in results.variants):
         found.append("Held-out loss is a sampled estimate, from a fixed part of the split.")

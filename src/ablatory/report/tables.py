@@ -134,6 +134,7 @@ def _counts(title: str, tallies: list[Tally]) -> Table:
         [
             {
                 title: tally.name,
+                **({} if tally.among_best is None else {"among the best": str(tally.among_best)}),
                 **{verdict: str(tally.count(verdict)) for verdict in _VERDICTS},
                 "mean": wording.gap(wording.mean_of(tally.gaps)),
                 "lowest": wording.gap(min(tally.gaps, default=None)),
@@ -152,7 +153,8 @@ def overall(results: Results) -> list[tuple[str, str, Table]]:
         (
             "Variants over all settings",
             f"How many of the {len(results.groups)} settings give each verdict against "
-            f"{results.baseline}, and their differences in loss. Each is tested on its own.",
+            f"{results.baseline}, and their differences in loss. Each is tested on its own. "
+            "Among the best: it has the lowest loss, or cannot be told from the variant that has.",
             _counts("variant", variant_tallies(results)),
         ),
         (

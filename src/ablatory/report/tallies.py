@@ -4,8 +4,9 @@ They are counted and not pooled into one test: the settings share their seeds, s
 independent.
 """
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from ablatory.report.results import Comparison, Results
@@ -17,9 +18,16 @@ class Tally:
     comparisons: list[Comparison]
     gaps: list[float]
     """Empty if the settings are measured in different units."""
+    among_best: int | None = None
+    """Settings in which a variant has the lowest loss, or cannot be told from the one that has."""
 
     def count(self, verdict: str) -> int:
         return sum(comparison.verdict == verdict for comparison in self.comparisons)
+
+    @property
+    def standing(self) -> tuple[int, int, int]:
+        """Lower is better."""
+        return -(self.among_best or 0), -self.count("better"), self.count("worse")
 
 
 def _tallies(results: Results, named: Iterable[tuple[str, Comparison]]) -> list[Tally]:
@@ -34,12 +42,11 @@ def _tallies(results: Results, named: Iterable[tuple[str, Comparison]]) -> list[
 
 
 def variant_tallies(results: Results) -> list[Tally]:
-    """The baseline's rivals: most wins first, then fewest losses, then the lowest mean gap."""
+    """The baseline's rivals, best first. A small but steady win must not outrank a large one."""
     rivals = ((each.name, each) for each in results.variants if each.verdict != "baseline")
-    return sorted(
-        _tallies(results, rivals),
-        key=lambda each: (-each.count("better"), each.count("worse"), fmean(each.gaps or [0])),
-    )
+    leading = Counter(name for g in results.groups for name in (g.best, *g.tied_with_best))
+    found = [replace(each, among_best=leading[each.name]) for each in _tallies(results, rivals)]
+    return sorted(found, key=lambda each: (*each.standing, fmean(each.gaps or [0])))
 
 
 def contrast_tallies(results: Results) -> list[Tally]:

@@ -9,8 +9,9 @@ NARROW = 500
 """Below this width, a chart is laid out for a phone."""
 SHAPES = {"better": "down", "worse": "up", "same": "square", "unclear": "circle"}
 _TICK_SPACING = 60
-_OUTLIER = 6
-"""A row that reaches this many times as far as the median row is cut, not given room."""
+_OUTLIER = 3
+"""A row that reaches this many times as far as the median row is cut, not given room.
+A verdict is always shown."""
 
 
 def scale(variants: list[Variant], margin: float, left: float, right: float) -> Scale:
@@ -18,6 +19,7 @@ def scale(variants: list[Variant], margin: float, left: float, right: float) -> 
     reaches = sorted(max(map(abs, row)) for row in rows)
     limit = _OUTLIER * max(reaches[len(reaches) // 2], margin) if reaches else 0.0
     shown = [value for row in rows for value in row if abs(value) <= limit]
+    shown += [each.delta or 0 for each in variants if each.verdict in ("better", "worse")]
     return Scale.around([-1.5 * margin, 1.5 * margin, *shown], left, right)
 
 
