@@ -135,3 +135,15 @@ def test_dropout_drops_its_share_and_keeps_the_mean(rate):
     assert (y == 0).float().mean(0).tolist() == pytest.approx([rate] * 4, abs=0.006)
     assert y.mean().item() == pytest.approx(1, abs=0.02)
     torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+def test_a_users_plain_tensor_follows_the_model_and_is_not_stored(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import torch\n"
+        "class Shift(torch.nn.Module):\n"
+        "    def __init__(self, width):\n"
+        "        super().__init__()\n"
+        "        self.shift = torch.arange(width)\n"
+    )
+    model = build_model(SMALL.replace(norm=f"{tmp_path / 'own.py'}:Shift"), 0).to("meta")
+    assert model.final_norm.shift.is_meta and "final_norm.shift" not in model.state_dict()

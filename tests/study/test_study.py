@@ -235,6 +235,20 @@ class Float32Only(Same):
     def forward(self, x):
         return torch.lerp(super().forward(x), x, self.down.bias)
 
+class Lists(Same):
+    def __init__(self, width, hidden):
+        super().__init__(width, hidden)
+        self.known, self.experts = [self.up], {"a": [nn.Linear(width, width)]}
+
+class Bare(Same):
+    def __init__(self, width, hidden):
+        super().__init__(width, hidden)
+        self.gain = torch.ones(width, requires_grad=True)
+
+class Slips(Same):
+    def forward(self, x):
+        return F.relu(x)
+
 class Narrows(Same):
     def forward(self, x):
         return self.up(x)
@@ -285,6 +299,9 @@ def test_own_parts(study, tmp_path, capsys):
         ("Peeks", "not causal"),
         ("Narrows", "same shape"),
         ("Float32Only", "system.dtype=float32"),
+        ("Lists", "self.experts would never be trained"),
+        ("Bare", "self.gain would never be trained"),
+        ("Slips", r"'F' is not defined, in line \d+\.$"),
         ("Absent", "defines no"),
     ],
 )

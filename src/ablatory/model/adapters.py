@@ -29,4 +29,9 @@ def construct(part: str, cls: type[nn.Module], config: ModelConfig) -> nn.Module
     arguments = [getattr(config, size) for size in SIGNATURES[part]]
     extra = {"config": config} if "config" in inspect.signature(cls).parameters else {}
     module = cls(*arguments, **extra)
+    for each in module.modules():  # a tensor kept as a plain attribute would stay on the CPU
+        for name, value in list(vars(each).items()):
+            if isinstance(value, Tensor) and not value.requires_grad:
+                delattr(each, name)
+                each.register_buffer(name, value, persistent=False)
     return CustomAttention(module) if part == "attention" else module

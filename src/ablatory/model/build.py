@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ablatory.config.schema import ModelConfig
 from ablatory.errors import InputError
-from ablatory.model.custom import parts_of
+from ablatory.model.custom import MODULE_PREFIX, parts_of
 from ablatory.model.gpt import GPT
 
 
@@ -65,7 +65,7 @@ def build_model(config: ModelConfig, seed: int) -> GPT:
                     module.bias.zero_()
         for name, module in model.named_modules():
             # A user's module has the last word on its own values.
-            is_custom = type(module).__module__.startswith("ablatory_custom_")
+            is_custom = type(module).__module__.startswith(MODULE_PREFIX)
             if is_custom and callable(reset := getattr(module, "reset_parameters", None)):
                 torch.default_generator.manual_seed(derived_seed(seed, name))
                 reset()

@@ -8,6 +8,7 @@ import torch
 from ablatory.config.schema import ModelConfig, RunConfig
 from ablatory.errors import InputError
 from ablatory.model.build import build_model
+from ablatory.model.custom import describe_failure
 from ablatory.train.feed import Feed
 from ablatory.train.starting import starting_model
 from ablatory.train.step import GroupStep, Learner
@@ -57,9 +58,9 @@ def _try_own_parts(config: RunConfig) -> None:
             loss.backward()
         except Exception as error:
             hint = _SHAPE_ADVICE if dtype == "float32" else _PRECISION_ADVICE
-            raise InputError(
-                f"{_part_names(small)} failed in the model: {type(error).__name__}: {error}. {hint}"
-            ) from None
+            is_slip = isinstance(error, NameError | AttributeError)
+            cause = f"{describe_failure(error)}. {'' if is_slip else hint}".strip()
+            raise InputError(f"{_part_names(small)} failed in the model: {cause}") from None
 
 
 def _part_names(config: ModelConfig) -> str:
