@@ -308,3 +308,25 @@ def test_profile(small_dataset, tmp_path):
     assert any("mm" in operation["name"] for operation in result["operations"])
     assert result["memory"]["activations"] > 0
     assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+
+
+def test_a_users_copy_of_a_checkpoint_is_kept_and_others_can_read_it(train, tmp_path):
+    train("train.steps=5")
+    folder = tmp_path / "run" / "checkpoints"
+    kept = shutil.copytree(folder / "step-000005", folder / "step-000005-keep")
+    train("train.steps=10")
+    assert not (folder / "step-000005").exists()
+    assert len({file.stat().st_mode for file in kept.iterdir()}) == 1
+
+
+def test_a_checkpoint_refuses_another_tokenizer(train, tmp_path):
+    train("train.steps=5")
+    file = tmp_path / "run" / "checkpoints" / "step-000005" / "tokenizer.json"
+    content = json.loads(file.read_bytes())
+    file.write_text(json.dumps(content, indent=3))
+    assert ablatory.load(tmp_path / "run").tokenizer.vocab_size == 320
+    ids = content["model"]["vocab"]
+    ids["a"], ids["b"] = ids["b"], ids["a"]
+    file.write_text(json.dumps(content))
+    with pytest.raises(InputError, match="another tokenizer"):
+        ablatory.load(tmp_path / "run")

@@ -5,7 +5,10 @@ checkpoints/step-000120/    model.safetensors, optimizer.safetensors, state.json
                             config.yaml, tokenizer.json
 """
 
+import hashlib
+import json
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +26,7 @@ from ablatory.runs.folder import FORMAT_VERSION, read_config, write_config
 
 Which = Literal["best", "latest"]
 _NAME = re.compile(r"step-\d+")
+_OWN = re.compile(r"step-\d+|\.step-\d+\.partial")  # a copy under another name is the user's
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,12 @@ class Checkpoint:
 
     def tokenizer(self) -> Tokenizer | None:
         file = self.path / "tokenizer.json"
-        return Tokenizer.load(file) if file.exists() else None
+        if not file.exists():
+            return None
+        tokenizer = Tokenizer.load(file)
+        if self.state().get("tokenizer_digest") not in (None, _digest(file)):
+            raise damaged(file, "the weights beside it were trained with another tokenizer")
+        return tokenizer
 
     def tensors(self, kind: Literal["model", "optimizer"]) -> dict[str, Tensor]:
         file = self.path / f"{kind}.safetensors"
@@ -49,6 +58,11 @@ class Checkpoint:
             return {name: tensor.clone() for name, tensor in load_file(file).items()}
         except (SafetensorError, FileNotFoundError) as error:
             raise damaged(file, error) from None
+
+
+def _digest(file: Path) -> str:
+    """Of a JSON file's content, so that neither its layout nor a library's version matters."""
+    return hashlib.sha256(json.dumps(read_json(file), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def checkpoint_name(step: int) -> str:
@@ -105,12 +119,15 @@ def save_checkpoint(
                         f"Could not save a checkpoint in {folder} ({error}). Earlier ones are "
                         "intact. Free some space, and the run can continue."
                     ) from None
-            write_json(scratch / "state.json", {"format_version": FORMAT_VERSION, **state})
-            write_config(scratch, config)
             if tokenizer:
                 tokenizer.save(scratch / "tokenizer.json")
+                state = state | {"tokenizer_digest": _digest(scratch / "tokenizer.json")}
+            write_json(scratch / "state.json", {"format_version": FORMAT_VERSION, **state})
+            for kind in tensors:  # safetensors lets only the owner read its files
+                shutil.copymode(scratch / "state.json", scratch / f"{kind}.safetensors")
+            write_config(scratch, config)
     index |= {"latest": name} | ({"best": name} if is_best else {})
     write_json(folder / "index.json", {"format_version": FORMAT_VERSION, **index})
     for old in folder.iterdir():
-        if _NAME.search(old.name) and old.name not in index.values():
+        if _OWN.fullmatch(old.name) and old.name not in index.values():
             remove(old)
