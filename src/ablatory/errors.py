@@ -11,3 +11,8 @@ class InputError(AblatoryError):
     """A file, a setting or an argument cannot be used."""
 
     exit_status = 2
+
+
+def explain(error: OSError) -> str:
+    """A full disk or a read-only folder, without its error number."""
+    return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."

@@ -15,6 +15,7 @@ from ablatory.errors import InputError
 LOCK_NAME = ".lock"
 _PARTIAL = ".partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # with more to choose from, real books are misread
 _CLUTTER = {LOCK_NAME, ".DS_Store", "Thumbs.db", "desktop.ini"}
 _REMEDIES = {
     "run.json": "delete that one file and repeat the `train` or `study` command, which rebuilds it "
@@ -27,6 +28,15 @@ _REMEDIES = {
 
 def user_path(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on a name such as "~x")
+
+
+def guess_encoding(sample: bytes) -> str | None:
+    from charset_normalizer import from_bytes
+
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
+    # Not `best()`, which takes valid UTF-8 with a few symbols in it for Windows-1252.
+    found = max(matches, key=lambda match: match.multi_byte_usage, default=None)
+    return found.encoding.replace("_", "-") if found else None
 
 
 def remove(path: Path) -> None:

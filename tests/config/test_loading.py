@@ -105,6 +105,7 @@ def test_absurd_settings_are_refused_by_name(override):
         ("variants: {a: {}}\nseed: 3", "Did you mean seeds?"),
         ("variants: {a: {train.seed: 1}}", "seed_offset"),
         ("variants: {a: {optim.lr: 1}}\ntune: {optim.lr: [1, 2]}", "both set and tuned"),
+        ("base: ffn-quick\nset: {optim.lr: 1e-4}", "both set and tuned"),
         ("variants: {a: {}}\nset: {train.patience: 2}", "fixed step"),
         ("variants: {a: {}}\ntrain: {steps: 2}", "go under `set:`"),
         ("variants: {a: {}}\nsizes: {s: {train.patience: 2}}", "fixed step"),
@@ -130,3 +131,15 @@ def test_a_study_file_can_extend_a_preset(tmp_path):
 def test_the_manual_lists_the_schema():
     manual = Path(__file__).parents[2] / "docs" / "configuration.md"
     assert key_reference() in manual.read_text(encoding="utf-8"), "run `ablatory presets --keys`"
+
+
+@pytest.mark.parametrize("setting", ["model.width=32", "model.ffn=gated"])
+def test_a_setting_for_all_cannot_make_names_untrue(setting):
+    with pytest.raises(InputError, match="names untrue"):
+        Study("ffn-sizes", [setting])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_names_keep_their_symbols(tmp_path, encoding):
+    (tmp_path / "s.yaml").write_text("variants:\n  lr×2: {}\n  β₂: {}\n", encoding)
+    assert list(Study(tmp_path / "s.yaml").variants) == ["lr×2", "β₂"]

@@ -181,7 +181,7 @@ def test_a_tokenizer_that_llama_cpp_would_get_wrong_is_refused(tmp_path):
 
 @pytest.mark.slow
 def test_pretrained_gpt2(tmp_path, shared_data):
-    file, ours = tmp_path / "model.gguf", load("distilgpt2")
+    file, ours = tmp_path / "model.gguf", load("distilgpt2", device="cpu")
     export("distilgpt2", file)
     text = AWKWARD + (shared_data / "shakespeare.txt").read_text()[:50_000]
     assert their_ids(file, text) == ours.tokenizer.encode(text)

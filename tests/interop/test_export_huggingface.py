@@ -187,6 +187,6 @@ def test_half_precision(tmp_path, dtype, name):
 def test_a_gpt2_export_loads_here_again(tmp_path):
     model = random_model(bias=False, activation="relu2")
     export(save_run(tmp_path / "run", model, bpe()), tmp_path / "hf")
-    again = load(tmp_path / "hf")
+    again = load(tmp_path / "hf", device="cpu")
     assert relative_error(again.model(IDS), model(IDS)) < 1e-5
     assert again.tokenizer.fingerprint == bpe().fingerprint

@@ -164,8 +164,8 @@ def test_the_best_checkpoint_is_the_default(tmp_path):
     best, latest = random_model(1), random_model(2)
     save_run(tmp_path, best, bpe(), step=10)
     save_run(tmp_path, latest, bpe(), step=20, is_best=False)
-    assert torch.equal(load(tmp_path).model(IDS), best(IDS))
-    assert torch.equal(load(tmp_path, checkpoint="latest").model(IDS), latest(IDS))
+    assert torch.equal(load(tmp_path, device="cpu").model(IDS), best(IDS))
+    assert torch.equal(load(tmp_path, checkpoint="latest").model.cpu()(IDS), latest(IDS))
 
 
 def test_a_moved_run_needs_nothing_outside_its_folder(tmp_path):

@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
 from typing import Annotated, NoReturn
 
@@ -11,7 +12,7 @@ import typer
 
 from ablatory import __version__
 from ablatory.cli import bench, prepare, presets, report, study, train, use
-from ablatory.errors import AblatoryError
+from ablatory.errors import AblatoryError, explain
 
 app = typer.Typer(
     name="ablatory",
@@ -78,6 +79,7 @@ def main() -> None:
         raise
     except AblatoryError as error:
         _fail(str(error), error.exit_status)
-    except OSError as error:  # a full disk, a read-only folder
-        where = f": {error.filename}" if error.filename else ""
-        _fail(f"{error.strerror or error}{where}. Fix that and run the command again.", 1)
+    except OSError as error:
+        _fail(f"{explain(error)} Fix that and run the command again.", 1)
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # or a late Ctrl-C prints torch's clean-up

@@ -112,11 +112,13 @@ class Study:
         own = {key for settings in self.variants.values() for key in settings}
         if "train.seed" in own:
             raise InputError("Variants share their seeds. To vary them, set train.seed_offset.")
-        if clash := own & self.overrides.keys():
-            raise InputError(
-                f"The variants differ in {min(clash)}, so setting it for all would make their "
-                "names untrue. Change it in a copy of the study file."
-            )
+        sized = {key for settings in config.sizes.values() for key in settings}
+        for kind, keys in (("variants", own), ("sizes", sized)):
+            if clash := keys & self.overrides.keys():
+                raise InputError(
+                    f"The {kind} set {min(clash)} themselves, so setting it for all would make "
+                    "their names untrue. Change it in a copy of the study file."
+                )
         if "train.eval_tokens" in own:
             raise InputError(
                 "Variants are scored on the same text. Put train.eval_tokens in `set`."
@@ -134,7 +136,7 @@ class Study:
                     f"Tuning {self.tuned_key} could undo the matching of size and tokens. Tune an "
                     "optim key or model.dropout, and put other keys in a grid."
                 )
-            if any(self.tuned_key in layer for layer in layers[1:]):
+            if any(self.tuned_key in layer for layer in [config.set, *layers[1:]]):
                 raise InputError(f"{self.tuned_key} is both set and tuned. Add tune=none.")
 
 

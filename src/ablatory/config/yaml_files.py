@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from charset_normalizer import from_bytes
 
 from ablatory.errors import InputError
+from ablatory.files import guess_encoding
 
 MAX_BYTES = 1 << 20
 _PLAINER = {
@@ -57,8 +57,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"There is no file {path}. Check the path.")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over 1 MB, which is too large for a configuration file.")
-    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    content = None if text is None else parse_yaml(str(text), str(path))
+    encoding = guess_encoding(path.read_bytes())
+    content = parse_yaml(path.read_text(encoding), str(path)) if encoding else None
     if not isinstance(content, dict):
         raise InputError(f"{path} holds no `key: value` settings. See `ablatory presets minigpt`.")
     return {str(key): value for key, value in content.items()}

@@ -30,7 +30,6 @@ from ablatory.files import (
     sole_writer,
     user_path,
     write_json,
-    writing,
 )
 
 LARGEST_VOCABULARY = 2**20
@@ -179,7 +178,7 @@ def _workspace(out: Path) -> Iterator[Path]:
     """A scratch folder inside `out`, which is on the disk that the user chose."""
     existed = out.exists()
     scratch = out / ".work.partial"
-    with writing(out), sole_writer(out):
+    with sole_writer(out):
         remove(scratch)
         scratch.mkdir()
         try:

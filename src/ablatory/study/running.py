@@ -14,7 +14,7 @@ from ablatory.data.dataset import Dataset
 from ablatory.errors import AblatoryError, InputError
 from ablatory.files import output_folder, require_own_folder, user_path
 from ablatory.report.writing import write_report
-from ablatory.study.entries import variant_requests
+from ablatory.study.entries import Entry, variant_requests
 from ablatory.study.jobs import Executor, into_jobs
 from ablatory.study.local import LocalExecutor
 from ablatory.study.manifest import describe, read_earlier, write_manifest
@@ -108,22 +108,28 @@ def _train(plan: Plan, executor: Executor, workers: int) -> None:
             executor.run(jobs, workers, stop, display)
 
 
-def _show(plan: Plan, runs: int, estimate: float) -> None:
-    rows = [
-        [
-            entry.label,
-            entry.data,
-            f"{cost_of(entry.config.model).params:,}",
-            str(entry.config.model.hidden),
-            f"{entry.config.steps:,}",
-            f"{entry.config.steps * entry.config.tokens_per_step / len(entry.dataset.train):.2f}",
-            ", ".join(entry.aliases),
-        ]
-        for entry in plan.entries
+def _plan_row(entry: Entry) -> list[str]:
+    config = entry.config
+    return [
+        entry.label,
+        f"{cost_of(config.model).params:,}",
+        str(config.model.hidden),
+        f"{config.steps:,}",
+        f"{config.steps * config.tokens_per_step / len(entry.dataset.train):.2f}",
+        ", ".join(entry.aliases),
     ]
-    print_table(
-        ["Variant", "Data", "Parameters", "FFN", "Steps", "Passes", "Aliases"], rows, stderr
-    )
+
+
+def _show(plan: Plan, runs: int, estimate: float) -> None:
+    by_model: dict[str, list[list[str]]] = {}
+    for entry in plan.entries:
+        by_model.setdefault(entry.label, []).append(_plan_row(entry))
+    rows = [  # one per model, with a value for each dataset where they differ
+        [" / ".join(cell) if len(set(cell)) > 1 else cell[0] for cell in zip(*own, strict=True)]
+        for own in by_model.values()
+    ]
+    say(f"Data: {' / '.join(dict.fromkeys(entry.data for entry in plan.entries))}")
+    print_table(["Variant", "Parameters", "FFN", "Steps", "Passes", "Aliases"], rows, stderr)
     cells = sum(len(entry.cells) for entry in plan.entries)
     tuned = f", with {plan.study.tuned_key} tuned for each" if plan.study.tuned_key else ""
     models = counted(len(plan.entries), "distinct model")

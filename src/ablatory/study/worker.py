@@ -15,7 +15,7 @@ def main() -> None:
     reports = os.dup(1)
     os.dup2(2, 1)  # whatever a user's module prints must not be taken for a report
 
-    from ablatory.errors import AblatoryError
+    from ablatory.errors import AblatoryError, explain
     from ablatory.study.jobs import PlannedRun, run_job
     from ablatory.train.interrupts import stop_requests
     from ablatory.train.log import Watcher
@@ -45,8 +45,10 @@ def main() -> None:
                 report("done", None)
         except KeyboardInterrupt:
             report("interrupted", None)
-        except (AblatoryError, OSError) as error:
+        except AblatoryError as error:
             report("failed", str(error))
+        except OSError as error:
+            report("failed", explain(error))
     sys.stderr.flush()
     os._exit(0)  # everything is saved, and unloading torch takes half a second
 

@@ -8,12 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, TextIO, cast
 
-from charset_normalizer import from_bytes
-
 from ablatory.corpus.readers.base import MB, Reading, UnreadableError, broken, check_expansion
+from ablatory.files import guess_encoding
 
 PART_CHARACTERS = 8 * MB  # so that nearly every book is cleaned in one piece
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # with more to choose from, real books are misread
 _CHARACTER_START = re.compile(rb"(?:..)*?(?=[^\x80-\xbf\xdc-\xdf][^\xdc-\xdf])", re.DOTALL)
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _NOT_READABLE = (
@@ -64,11 +62,9 @@ def open_text(reading: Reading, translate_newlines: bool = True) -> Iterator[Tex
 
 
 def detect_encoding(sample: bytes) -> str:
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
-    if not matches:
+    if not (encoding := guess_encoding(sample)):
         raise UnreadableError(_NOT_READABLE)
-    # Not `best()`, which takes valid UTF-8 with a few symbols in it for Windows-1252.
-    return max(matches, key=lambda match: match.multi_byte_usage).encoding.replace("_", "-")
+    return encoding
 
 
 def _telling_sample(file: BinaryIO) -> bytes:

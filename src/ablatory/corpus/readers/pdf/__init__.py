@@ -68,7 +68,7 @@ def _open(reading: Reading) -> pypdfium2.PdfDocument:
             if error.err_code != pdfium.FPDF_ERR_PASSWORD:
                 raise
     which = "another password than the one given" if given else "a password"
-    raise UnreadableError(f"locked with {which}. Give it with --password.")
+    raise UnreadableError(f"locked with {which}. Give it to `ablatory prepare` with --password.")
 
 
 def _is_junk(page: Page) -> bool:
