@@ -262,4 +262,4 @@ def test_96_entries_fit_one_chart_and_one_screen(make_study, capsys):
     assert len(printed) < 50
     counts = [words[2:6] for words in map(str.split, printed) if words[:1] == ["v0.1"]]
     assert counts == [["11", "0", "0", "1"]]
-    assert "| v-0.7 | 0 | 0 | 12 | 0 | +0.7003 |" in (folder / "results.md").read_text()
+    assert "| v-0.7 | 0 | 0 | 0 | 12 | 0 | +0.7003 |" in (folder / "results.md").read_text()
