@@ -330,3 +330,10 @@ def test_a_checkpoint_refuses_another_tokenizer(train, tmp_path):
     file.write_text(json.dumps(content))
     with pytest.raises(InputError, match="another tokenizer"):
         ablatory.load(tmp_path / "run")
+
+
+@pytest.mark.slow
+def test_lr_find_lands_near_the_tuned_rate_on_real_books(shared_data, tmp_path):
+    """The `ffn` study's tuning finds 2.5e-3 and 5e-3 about equal for this model, and 1e-2 worse."""
+    result = ablatory.lr_find("minigpt", data=shared_data / "economics", out=tmp_path)
+    assert 1.25e-3 < result["suggested_lr"] < 5e-3

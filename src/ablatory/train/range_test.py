@@ -16,7 +16,7 @@ from ablatory.train.step import GroupStep, Learner
 
 RATES = np.geomspace(1e-6, 1.0, 120)
 SMOOTHED_STEPS = 7
-FLAT_SHARE = 0.05  # of the whole fall
+FLAT_SHARE = 0.15  # of the whole fall
 BROKEN = 1.2  # times the first loss
 
 
@@ -37,9 +37,10 @@ def range_test(config: RunConfig, feed: Feed, plot: Path) -> dict[str, Any]:
         )
     smoothed = np.convolve(losses, np.ones(SMOOTHED_STEPS) / SMOOTHED_STEPS, "valid")
     rates = RATES[SMOOTHED_STEPS // 2 :][: len(smoothed)]
-    # The loss is flat and noisy around its lowest point, so look for where that stretch ends.
-    near_lowest = smoothed <= smoothed.min() + FLAT_SHARE * (smoothed[0] - smoothed.min())
-    suggested = float(f"{rates[near_lowest][-1] / 10:.1e}")
+    # From scratch, the loss then stays flat far into rates that train badly, so the start of that
+    # stretch is the guide. A trained model's loss is flat from the first, and only its end tells.
+    flat = rates[smoothed <= smoothed.min() + FLAT_SHARE * (smoothed[0] - smoothed.min())]
+    suggested = float(f"{flat[-1] / 10 if config.train.init_from else flat[0]:.1e}")
     series = [
         Series(list(zip(RATES.tolist(), losses, strict=False)), "neutral faint", "batches"),
         Series(list(zip(rates.tolist(), smoothed.tolist(), strict=True)), "c0", "smoothed"),
