@@ -245,6 +245,25 @@ class Bare(Same):
         super().__init__(width, hidden)
         self.gain = torch.ones(width, requires_grad=True)
 
+class Scaled(Same):
+    def __init__(self, width, hidden):
+        super().__init__(width, hidden)
+        self.gain = nn.Parameter(torch.ones(width)) * 0.5
+
+class Projects(Same):
+    def __init__(self, width, hidden):
+        super().__init__(width, hidden)
+        self.fixed = torch.randn(width)
+
+class Turns(Same):
+    def __init__(self, width, hidden):
+        super().__init__(width, hidden)
+        self.turn = torch.polar(torch.ones(width), torch.arange(width).float())
+        self.register_buffer("fixed", torch.randn(width))
+        self.up = nn.utils.spectral_norm(self.up)
+    def forward(self, x):
+        return super().forward((x * self.turn).imag + self.fixed)
+
 class Slips(Same):
     def forward(self, x):
         return F.relu(x)
@@ -301,6 +320,8 @@ def test_own_parts(study, tmp_path, capsys):
         ("Float32Only", "system.dtype=float32"),
         ("Lists", "self.experts would never be trained"),
         ("Bare", "self.gain would never be trained"),
+        ("Scaled", "self.gain would never be trained"),
+        ("Projects", "a checkpoint would lose"),
         ("Slips", r"'F' is not defined, in line \d+\.$"),
         ("Absent", "defines no"),
     ],
@@ -363,15 +384,25 @@ def test_self_comparisons_rarely_give_a_verdict_and_a_handicap_does(study):
 
 
 def test_runs_are_repeated_when_their_starting_model_has_changed(study, small_dataset, tmp_path):
+    variants = {"slow": {"optim.lr": 1e-4}, "fast": {"optim.lr": 1e-3}}
+
     def start_after(steps):
         length = [f"train.steps={steps}", "optim.decay_steps=60"]
         ablatory.train("debug", data=small_dataset, out=tmp_path / "start", overrides=length)
-        variants = {"slow": {"optim.lr": 1e-4}, "fast": {"optim.lr": 1e-3}}
         results = study(f"train.init_from={tmp_path / 'start'}", variants=variants)
         return results["slow"]["val_loss"][0]
 
     early = start_after(5)
     assert start_after(60) < early - 0.3
     before = logs(tmp_path / "out")
-    start_after(60)
+    moved = (tmp_path / "start").rename(tmp_path / "moved")
+    study(f"train.init_from={moved}", variants=variants)
     assert logs(tmp_path / "out") == before
+
+
+def test_a_users_tensors_and_hooks_survive_loading(small_dataset, tmp_path):
+    (tmp_path / "own.py").write_text(OWN_PARTS)
+    settings = [f"model.ffn={tmp_path / 'own.py'}:Turns", "system.dtype=float32"]
+    run = ablatory.train("debug", data=small_dataset, out=tmp_path / "run", overrides=settings)
+    scored = ablatory.evaluate(tmp_path / "run", small_dataset, trust_code=True)
+    assert scored["loss"] == pytest.approx(run["best_val_loss"], abs=1e-4)

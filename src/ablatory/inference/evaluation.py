@@ -58,7 +58,7 @@ def evaluate(
         stored = _with_tokenizer_of(dataset, stored)
     else:
         stored.require_tokenizer()
-    scorer = Scorer(stored.build().to(*placement), stored.tokenizer, stride)
+    scorer = Scorer(stored.build_on(*placement), stored.tokenizer, stride)
     if dataset:
         target = stored.tokenizer if retokenize else None
         total, documents = _score_split(scorer, dataset, split, target)

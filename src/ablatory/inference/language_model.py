@@ -156,4 +156,4 @@ def load(
     placement = choose_placement(device, dtype)
     stored = open_model(source, checkpoint, trust_code, tokenizer)
     vocabulary = stored.require_tokenizer()
-    return LanguageModel(stored.build().to(*placement), vocabulary)
+    return LanguageModel(stored.build_on(*placement), vocabulary)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ablatory.config.schema import ModelConfig, RunConfig
@@ -37,6 +38,11 @@ class StoredModel:
     def build(self) -> GPT:
         """The float32 model, on the CPU and ready for inference."""
         return model_with_weights(self.config, self.weights()).eval()
+
+    def build_on(self, device: torch.device, dtype: torch.dtype) -> GPT:
+        # `to(dtype)` would also make a user's complex tensors real.
+        casts = {torch.float32: GPT.float, torch.bfloat16: GPT.bfloat16, torch.float16: GPT.half}
+        return casts[dtype](self.build()).to(device)
 
     def require_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:

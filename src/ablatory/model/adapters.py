@@ -25,13 +25,18 @@ class CustomAttention(nn.Module):
         return output
 
 
+def attributes(module: nn.Module) -> list[tuple[nn.Module, str, object]]:
+    """Each with its owner and name. Hooks, as `weight_norm` has, look after their own."""
+    owners = [each for each in module.modules() if not each._forward_pre_hooks]
+    return [(owner, name, value) for owner in owners for name, value in vars(owner).items()]
+
+
 def construct(part: str, cls: type[nn.Module], config: ModelConfig) -> nn.Module:
     arguments = [getattr(config, size) for size in SIGNATURES[part]]
     extra = {"config": config} if "config" in inspect.signature(cls).parameters else {}
     module = cls(*arguments, **extra)
-    for each in module.modules():  # a tensor kept as a plain attribute would stay on the CPU
-        for name, value in list(vars(each).items()):
-            if isinstance(value, Tensor) and not value.requires_grad:
-                delattr(each, name)
-                each.register_buffer(name, value, persistent=False)
+    for owner, name, value in attributes(module):
+        if isinstance(value, Tensor) and not value.requires_grad:  # or it would stay on the CPU
+            delattr(owner, name)
+            owner.register_buffer(name, value, persistent=False)
     return CustomAttention(module) if part == "attention" else module

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from ablatory.config.identity import read_code
 from ablatory.config.schema import ModelConfig
 from ablatory.errors import InputError
-from ablatory.model.adapters import SIGNATURES, construct
+from ablatory.model.adapters import SIGNATURES, attributes, construct
 from ablatory.model.gpt import Parts
 
 MODULE_PREFIX = "ablatory_custom_"
@@ -44,24 +44,19 @@ def describe_failure(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).rstrip('.')}{''.join(lines[-1:])}"
 
 
-def _is_weight(value: object) -> bool:
-    return isinstance(value, Tensor) and value.requires_grad and value.is_leaf
-
-
 def _require_registered(module: nn.Module) -> None:
     """Weights that PyTorch does not know of would be neither trained nor counted."""
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise TypeError("lazy layers cannot be counted; give them their sizes")
     known = set(module.parameters())
-    for each in module.modules():
-        for name, value in vars(each).items():
-            for item in tree_leaves(value):
-                held = item.parameters() if isinstance(item, nn.Module) else [item]
-                if any(_is_weight(tensor) and tensor not in known for tensor in held):
-                    raise TypeError(
-                        f"self.{name} would never be trained; use nn.ModuleList, nn.ModuleDict "
-                        "or nn.Parameter"
-                    )
+    for _, name, value in attributes(module):
+        for item in tree_leaves(value):
+            held = item.parameters() if isinstance(item, nn.Module) else [item]
+            if any(isinstance(t, Tensor) and t.requires_grad and t not in known for t in held):
+                raise TypeError(
+                    f"self.{name} would never be trained; make it an nn.ModuleList, an "
+                    "nn.ModuleDict or an nn.Parameter"
+                )
 
 
 def _factory(part: str, file: str, name: str) -> Callable[[ModelConfig], nn.Module]:

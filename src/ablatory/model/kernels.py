@@ -1,4 +1,4 @@
-"""Operations that PyTorch computes slowly on a CPU, with the same results sooner.
+"""Operations that PyTorch computes slowly, mostly on a CPU, with the same results sooner.
 
 Each function falls back on PyTorch's own, which is also what the compiler is given.
 """

@@ -28,9 +28,14 @@ def loss_and_gradient(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     if logits.dtype == torch.bfloat16:
         # One pass, with float32 inside. bfloat16 has the range to hold any probability.
         gradient = torch.softmax(logits, -1, out=logits)
-        likelihood = gradient.gather(1, columns)
-        gradient.scatter_(1, columns, likelihood - 1)
-        return -likelihood[:, 0].float().clamp_min(1e-38).log(), gradient
+        if logits.is_cpu:  # where gather and scatter would copy all of it to float32
+            rows = torch.arange(len(targets))
+            likelihood = gradient[rows, targets]
+            gradient[rows, targets] = likelihood - 1
+        else:
+            likelihood = gradient.gather(1, columns)[:, 0]
+            gradient.scatter_(1, columns, likelihood[:, None] - 1)
+        return -likelihood.float().clamp_min(1e-38).log(), gradient
     log_probabilities = logits.log_softmax(-1, dtype=torch.float32)
     losses = -log_probabilities.gather(1, columns)[:, 0]
     gradient = log_probabilities.exp_().scatter_(1, columns, (-losses).expm1()[:, None])
@@ -51,12 +56,13 @@ def _convolves(x: Tensor) -> bool:
 
 
 def _add_product(total: Tensor, a: Tensor, b: Tensor) -> None:
+    """`total` is float32. From Ampere on, a GPU adds a bfloat16 product to it in one pass."""
     if (
         a.is_cuda
         and a.dtype == torch.bfloat16
         and torch.cuda.get_device_capability(total.device)[0] >= 8
     ):
-        torch.addmm(total, a, b, out_dtype=total.dtype, out=total)  # in one pass
+        torch.addmm(total, a, b, out_dtype=total.dtype, out=total)
     else:
         total += a @ b
 

@@ -49,6 +49,10 @@ class Entry:
         self.request = replace(self.request, settings=merge(self.request.settings, changes))
         self.config = self.resolved()
 
+    def run_id(self, config: RunConfig) -> str:
+        """Starting weights count by their content, wherever they lie."""
+        return run_id(config.replace(train=config.train.replace(init_from=None)), self.inputs)
+
     @property
     def sets_own_length(self) -> bool:
         return bool(self.own_settings.keys() & _LENGTH_KEYS)
@@ -113,7 +117,7 @@ def make_entries(study: Study, data: Sequence[Data], folder: Path) -> list[Entry
                     entry = Entry(name, own, label, size, dataset, inputs, request, baseline)
                     _make_comparable(entry, study, folder)
                 baseline = baseline or entry
-                first = distinct.setdefault(run_id(entry.config, inputs), entry)
+                first = distinct.setdefault(entry.run_id(entry.config), entry)
                 first.cells.append(own)
                 if first is not entry:
                     first.aliases.append(name)

@@ -9,12 +9,11 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from ablatory.config.schema import Positive, SystemConfig
 from ablatory.files import damaged, read_json, write_json
 from ablatory.report.privacy import without_folders
+from ablatory.report.records import STUDY_FORMAT_VERSION
 from ablatory.study.entries import Entry
 from ablatory.study.plan import Plan
 from ablatory.train.cost import cost_of
 from ablatory.train.provenance import command_line, versions
-
-FORMAT_VERSION = 1
 
 
 class _Speed(TypedDict):
@@ -33,7 +32,11 @@ class _Kept(BaseModel):
 def read_earlier(folder: Path) -> dict[str, Any]:
     file = folder / "study.json"
     try:
-        return dict(_Kept.model_validate(read_json(file, FORMAT_VERSION))) if file.exists() else {}
+        return (
+            dict(_Kept.model_validate(read_json(file, STUDY_FORMAT_VERSION)))
+            if file.exists()
+            else {}
+        )
     except ValidationError as error:
         raise damaged(file, f"its {error.errors()[0]['loc'][0]} cannot be read") from None
 
@@ -66,7 +69,7 @@ def describe(plan: Plan, entry: Entry) -> dict[str, Any]:
 def write_manifest(plan: Plan) -> None:
     study, config = plan.study, plan.study.config
     manifest = {
-        "format_version": FORMAT_VERSION,
+        "format_version": STUDY_FORMAT_VERSION,
         "name": study.name,
         "command": command_line(),
         "versions": versions(),

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ablatory.config.identity import run_id
 from ablatory.config.loading import Settings
 from ablatory.config.schema import RunConfig, SystemConfig
 from ablatory.config.study import Study
@@ -89,7 +88,7 @@ class Plan:
 
     def _run(self, entry: Entry, label: str, changes: Settings) -> PlannedRun:
         config = entry.resolved(changes)
-        identity = run_id(config, entry.inputs)
+        identity = entry.run_id(config)
         name = re.sub(r"[^A-Za-z0-9]+", "-", f"{entry.label[:50]} {label} {identity}").strip("-")
         path = self._folders.setdefault(identity, self.folder / "runs" / name)
         return PlannedRun(path, config, entry.dataset.path, entry.dataset.fingerprint)

@@ -138,6 +138,9 @@ def _show(plan: Plan, runs: int, estimate: float) -> None:
     groups = f", each with up to {layout.group} models in lockstep" * (layout.group > 1)
     processes = f"{layout.workers} process{'es' * (layout.workers > 1)}{groups}"
     say(f"Using {describe_system(layout.system)}; {processes}.")
+    has_own_parts = any(entry.config.model.custom_parts for entry in plan.entries)
+    if has_own_parts and layout.system.device.startswith("cuda") and not layout.system.cuda_graph:
+        say("If your modules keep no state in Python, system.cuda_graph=true is much faster.")
     for note in plan.notes:
         say(note)
     longer = " It takes longer if a tuning range has to grow." if tuned else ""

@@ -25,8 +25,9 @@ def choose_system(config: RunConfig, runs: int = 1, processes: int = 1) -> RunCo
     device = pick_device(system.device)
     if system.compile is True and not hardware.can_compile(device):
         raise InputError(
-            "system.compile=true needs a C++ compiler and Python's headers (and Triton on a GPU), "
-            "and they were not found. Install them, or set system.compile=auto."
+            "system.compile=true needs a C++ compiler and Python's headers (on a GPU, also Triton "
+            "and Volta or later), and they were not found. Install them, or set "
+            "system.compile=auto."
         )
     if system.cuda_graph is True and (device.type != "cuda" or processes > 1):
         raise InputError("A CUDA graph needs one process on a GPU. Set system.cuda_graph=auto.")

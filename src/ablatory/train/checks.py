@@ -1,6 +1,7 @@
 """Three things that any sound language model does, checked before time is spent on it."""
 
 import math
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ def future_leak(config: ModelConfig) -> float:
         for parameter in model.parameters():  # a branch that starts at zero would hide a leak
             parameter.add_(torch.randn_like(parameter), alpha=0.05)
         tokens = torch.randint(97, (2, config.context))
-        leaks = [torch.zeros(())]
+        leaks, state = [torch.zeros(())], deepcopy(model.state_dict())
         # Dropout and batch statistics act in training only, so both modes are tried.
         for training in (False, True):
             for cut in {1, config.context // 2, config.context - 1} - {0}:
@@ -40,6 +41,7 @@ def future_leak(config: ModelConfig) -> float:
                 logits = []
                 for inputs in (tokens, changed):
                     torch.manual_seed(0)
+                    model.load_state_dict(state)  # a pass may update running statistics
                     logits.append(model.train(training)(inputs)[:, :cut])
                 leaks.append((logits[0] - logits[1]).abs().max() / logits[0].std())
     return float(torch.stack(leaks).max())
@@ -63,6 +65,18 @@ def _try_own_parts(config: RunConfig) -> None:
             raise InputError(f"{_part_names(small)} failed in the model: {cause}") from None
 
 
+def _require_randomness_stored(config: ModelConfig) -> None:
+    """What a checkpoint does not hold is made anew on loading, and must come out the same."""
+    first, second = (build_model(config.replace(layers=1, vocab_size=97), seed) for seed in (0, 1))
+    stored = first.state_dict()
+    for (name, one), other in zip(first.named_buffers(), second.buffers(), strict=True):
+        if name not in stored and not torch.equal(one, other):
+            raise InputError(
+                f"{_part_names(config)} holds random values that a checkpoint would lose. Keep "
+                f"them with self.register_buffer({name.rpartition('.')[2]!r}, ...)."
+            )
+
+
 def _part_names(config: ModelConfig) -> str:
     return ", ".join(match["name"] for match in config.custom_parts.values())
 
@@ -72,6 +86,7 @@ def require_sound_parts(config: RunConfig) -> None:
     if not config.model.custom_parts:
         return
     _try_own_parts(config)
+    _require_randomness_stored(config.model)
     if not (leak := future_leak(config.model)) <= LEAK_TOLERANCE:
         fault = "is not causal: changing later tokens changed earlier logits"
         raise InputError(

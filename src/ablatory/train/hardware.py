@@ -35,7 +35,8 @@ def can_compile(device: torch.device) -> bool:
     if not (Path(sysconfig.get_path("include")) / "Python.h").exists():
         return False
     if device.type == "cuda":
-        return bool(find_spec("triton") and any(map(shutil.which, ("gcc", "clang"))))
+        has_tools = find_spec("triton") and any(map(shutil.which, ("gcc", "clang")))
+        return bool(has_tools) and torch.cuda.get_device_capability(device)[0] >= 7
     default = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
     return device.type == "cpu" and bool(shutil.which(os.environ.get("CXX", default)))
 

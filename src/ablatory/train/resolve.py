@@ -2,9 +2,7 @@
 
 import math
 
-from ablatory.config.loading import (
-    to_config,
-)
+from ablatory.config.loading import to_config
 from ablatory.config.schema import RunConfig
 from ablatory.console import say
 from ablatory.data.dataset import Dataset

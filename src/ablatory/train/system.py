@@ -42,7 +42,9 @@ def accelerate(model: GPT, system: SystemConfig) -> None:
             from torch.utils.checkpoint import checkpoint
 
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
-    if system.compile and system.device != "cpu":
+    # Triton vouches for GPUs from Ampere on. On older ones, only the compiler has a fallback.
+    device = torch.device(system.device)
+    if system.compile and device.type == "cuda" and hardware.has_fast_bfloat16(device):
         from ablatory.train.triton_loss import loss_and_gradient
 
         model.head.kernel = loss_and_gradient
