@@ -22,19 +22,20 @@ def start(dataset, out):
     command = ["study", "ffn-quick", "--data", dataset.path, "--out", out, *SETTINGS]
     command += ["--executor", "slurm", "slurm.time=20", "slurm.requeue=true", "--json"]
     process = subprocess.Popen([sys.executable, "-m", "ablatory", *command], stdout=-1, stderr=-1)
-    while not any(len(RunFolder(run).metrics()) > 5 for run in out.glob("runs/*")):
+    while not any(len(RunFolder(run).metrics()) > 5 for run in out.glob("runs/a-seed-42-*")):
         assert process.poll() is None, process.communicate()
         time.sleep(0.02)
     queue = ["squeue", "--noheader", "--array", "--states=running", "--format=%i"]
-    return process, subprocess.check_output(queue, text=True).split()
+    # The array's first task trains that run. Others may not be listening for signals yet.
+    running = subprocess.check_output(queue, text=True).split()
+    return process, next(job for job in running if job.endswith("_0"))
 
 
 @needs_slurm
 @pytest.mark.parametrize("event", ["scontrol requeue {}", "scancel --signal=USR2 {}.0"])
 def test_preempted_or_timed_out_jobs_resume_and_equal_a_local_study(small_dataset, tmp_path, event):
-    process, running = start(small_dataset, tmp_path / "slurm")
-    for job in running:
-        subprocess.run(event.format(job).split(), check=True)
+    process, job = start(small_dataset, tmp_path / "slurm")
+    subprocess.run(event.format(job).split(), check=True)
     output, errors = process.communicate(timeout=400)
     assert process.returncode == 0, errors
     assert any(RunFolder(run).summary()["resumed_at"] for run in tmp_path.glob("slurm/runs/*"))
@@ -45,8 +46,8 @@ def test_preempted_or_timed_out_jobs_resume_and_equal_a_local_study(small_datase
 
 @needs_slurm
 def test_a_cancelled_job_ends_the_study_with_a_message(small_dataset, tmp_path):
-    process, running = start(small_dataset, tmp_path / "slurm")
-    subprocess.run(["scancel", *running], check=True)
+    process, job = start(small_dataset, tmp_path / "slurm")
+    subprocess.run(["scancel", job], check=True)
     _, errors = process.communicate(timeout=120)
     assert process.returncode == 1 and b"was cancelled" in errors and b"Traceback" not in errors
 
