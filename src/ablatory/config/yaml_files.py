@@ -57,8 +57,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"There is no file {path}. Check the path.")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over 1 MB, which is too large for a configuration file.")
-    encoding = guess_encoding(path.read_bytes())
-    content = parse_yaml(path.read_text(encoding), str(path)) if encoding else None
+    data = path.read_bytes()
+    encoding = guess_encoding(data)
+    content = parse_yaml(data.decode(encoding), str(path)) if encoding else None
     if not isinstance(content, dict):
         raise InputError(f"{path} holds no `key: value` settings. See `ablatory presets minigpt`.")
     return {str(key): value for key, value in content.items()}

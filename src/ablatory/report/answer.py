@@ -99,8 +99,9 @@ def _across_groups(results: Results) -> str:
     leaders = [tally for tally in winners if tally.standing == winners[0].standing]
     names, most = listed([tally.name for tally in leaders]), leaders[0].count("better")
     are, beat = ("is", "beats") if len(leaders) == 1 else ("are", "each beat")
-    answer = f"{names} {beat} {results.baseline} in {most} of {settings}"
-    if len(tallies) > 1:
+    if len(tallies) == 1:
+        answer = f"{names} {beat} {results.baseline} in {most} of {settings}"
+    else:
         answer = (
             f"{names} {are} among the best in {leaders[0].among_best} of {settings}, "
             f"and {beat} {results.baseline} in {most}"

@@ -26,7 +26,8 @@ from ablatory.runs.folder import FORMAT_VERSION, read_config, write_config
 
 Which = Literal["best", "latest"]
 _NAME = re.compile(r"step-\d+")
-_OWN = re.compile(r"step-\d+|\.step-\d+\.partial")  # a copy under another name is the user's
+# A checkpoint, whole or half written. A copy under another name is the user's.
+_OWN = re.compile(rf"{_NAME.pattern}|\.{_NAME.pattern}\.partial")
 
 
 @dataclass(frozen=True)

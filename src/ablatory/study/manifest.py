@@ -31,12 +31,10 @@ class _Kept(BaseModel):
 
 def read_earlier(folder: Path) -> dict[str, Any]:
     file = folder / "study.json"
+    if not file.exists():
+        return {}
     try:
-        return (
-            dict(_Kept.model_validate(read_json(file, STUDY_FORMAT_VERSION)))
-            if file.exists()
-            else {}
-        )
+        return dict(_Kept.model_validate(read_json(file, STUDY_FORMAT_VERSION)))
     except ValidationError as error:
         raise damaged(file, f"its {error.errors()[0]['loc'][0]} cannot be read") from None
 

@@ -19,6 +19,7 @@ INITIAL_LOSS_TOLERANCE = 0.1  # as a share of ln(vocabulary)
 OVERFITTED_LOSS = 0.1  # as a share of ln(vocabulary), too
 OVERFIT_STEPS = 500
 LEAK_TOLERANCE = 1e-5
+TRIAL_VOCABULARY = 97
 _SHAPE_ADVICE = "Its forward must map [batch, time, width] to the same shape, differentiably."
 _PRECISION_ADVICE = "It works in float32 only: mend that, or set system.dtype=float32."
 
@@ -26,18 +27,19 @@ _PRECISION_ADVICE = "It works in float32 only: mend that, or set system.dtype=fl
 @torch.no_grad()
 def future_leak(config: ModelConfig) -> float:
     """How far logits move when only later tokens change, as a share of their spread."""
-    config = config.replace(layers=min(config.layers, 2), vocab_size=97, init="gpt2")
+    config = config.replace(layers=min(config.layers, 2), vocab_size=TRIAL_VOCABULARY, init="gpt2")
     model = build_model(config, seed=0).eval()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         for parameter in model.parameters():  # a branch that starts at zero would hide a leak
             parameter.add_(torch.randn_like(parameter), alpha=0.05)
-        tokens = torch.randint(97, (2, config.context))
+        tokens = torch.randint(TRIAL_VOCABULARY, (2, config.context))
         leaks, state = [torch.zeros(())], deepcopy(model.state_dict())
         # Dropout and batch statistics act in training only, so both modes are tried.
         for training in (False, True):
             for cut in {1, config.context // 2, config.context - 1} - {0}:
-                changed = torch.cat([tokens[:, :cut], (tokens[:, cut:] + 1) % 97], dim=1)
+                future = (tokens[:, cut:] + 1) % TRIAL_VOCABULARY
+                changed = torch.cat([tokens[:, :cut], future], dim=1)
                 logits = []
                 for inputs in (tokens, changed):
                     torch.manual_seed(0)
@@ -47,9 +49,13 @@ def future_leak(config: ModelConfig) -> float:
     return float(torch.stack(leaks).max())
 
 
+def _one_block(config: ModelConfig) -> ModelConfig:
+    return config.replace(layers=1, vocab_size=TRIAL_VOCABULARY)
+
+
 def _try_own_parts(config: RunConfig) -> None:
     """One small pass, so that a mistake in a user's module is a message and not a traceback."""
-    small = config.model.replace(layers=1, vocab_size=97)
+    small = _one_block(config.model)
     tokens = torch.zeros(3, small.context, dtype=torch.long)
     for dtype in dict.fromkeys(["float32", config.system.dtype]):
         model = build_model(small, seed=0).to(config.system.device)
@@ -67,7 +73,7 @@ def _try_own_parts(config: RunConfig) -> None:
 
 def _require_randomness_stored(config: ModelConfig) -> None:
     """What a checkpoint does not hold is made anew on loading, and must come out the same."""
-    first, second = (build_model(config.replace(layers=1, vocab_size=97), seed) for seed in (0, 1))
+    first, second = (build_model(_one_block(config), seed) for seed in (0, 1))
     stored = first.state_dict()
     for (name, one), other in zip(first.named_buffers(), second.buffers(), strict=True):
         if name not in stored and not torch.equal(one, other):
