@@ -60,9 +60,9 @@ def small_dataset(documents, tmp_path_factory):
 @pytest.fixture(scope="session")
 def resolved(small_dataset):
     """The `debug` preset with some changes, ready to train on `small_dataset`."""
-    from ablatory.train.auto import choose_system
-    from ablatory.train.request import Request
-    from ablatory.train.resolve import resolve
+    from ablatory.runtime.auto import choose_system
+    from ablatory.training.request import Request
+    from ablatory.training.resolve import resolve
 
     def make(*changes, preset="debug"):
         request = Request.of(preset, ["system.device=cpu", *changes])

@@ -16,7 +16,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_operations_stay_callable_beside_their_subpackages():
-    import ablatory.study.running
+    import ablatory.studies.running
 
     assert "overrides" in inspect.signature(ablatory.study).parameters
     assert all(callable(getattr(ablatory, name)) for name in ablatory.__all__)

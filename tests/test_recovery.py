@@ -11,7 +11,7 @@ import ablatory
 from ablatory.errors import AblatoryError, InputError
 from ablatory.files import atomic, write_text
 from ablatory.runs.folder import RunFolder
-from ablatory.train import single
+from ablatory.training import single
 
 SHORT = ["train.steps=4", "system.device=cpu"]
 

@@ -13,16 +13,16 @@ __version__ = "0.1.0"
 
 _FUNCTIONS = {
     "prepare": "data.prepare:prepare",
-    "train": "train.single:train",
-    "study": "study.running:study",
+    "train": "training.single:train",
+    "study": "studies.running:study",
     "report": "report.writing:write_report",
     "load": "inference.language_model:load",
     "sample": "inference.samples:sample",
-    "evaluate": "inference.evaluation:evaluate",
+    "evaluate": "evaluation.stored:evaluate",
     "export": "interop.export:export",
-    "check": "train.trials:check",
-    "lr_find": "train.trials:lr_find",
-    "profile": "train.trials:profile",
+    "check": "diagnostics.trials:check",
+    "lr_find": "diagnostics.trials:lr_find",
+    "profile": "diagnostics.trials:profile",
     "presets": "config.reference:describe_presets",
     "bench": "bench.suites:bench",
 }
@@ -51,5 +51,5 @@ class _Operation(ModuleType):
         return __getattr__(self.__name__.rpartition(".")[2])
 
 
-for _name in ("train", "study", "report", "bench"):
+for _name in ("report", "bench"):
     import_module(f"ablatory.{_name}").__class__ = _Operation

@@ -7,7 +7,7 @@ from ablatory import InputError
 from ablatory.config.loading import load_settings, presets, to_config
 from ablatory.config.reference import key_reference
 from ablatory.config.study import Study
-from ablatory.train.request import Request
+from ablatory.training.request import Request
 
 
 def draft(*overrides, source="minigpt"):

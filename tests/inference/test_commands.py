@@ -7,7 +7,7 @@ import torch
 
 from ablatory.bench import generation
 from ablatory.data.tokenizer import Tokenizer
-from ablatory.inference.evaluation import evaluate
+from ablatory.evaluation.stored import evaluate
 from ablatory.inference.language_model import load
 from ablatory.inference.samples import sample
 from ablatory.inference.sampling import Sampler

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from ablatory.data.prepare import prepare
 from ablatory.errors import InputError
-from ablatory.inference import scoring
-from ablatory.inference.evaluation import evaluate
+from ablatory.evaluation import scoring
+from ablatory.evaluation.stored import evaluate
 from ablatory.inference.language_model import LanguageModel, load
 
 from ..interop.models import AWKWARD, TEXT, bpe, characters, random_model, save_run

@@ -10,9 +10,9 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 from ablatory.errors import InputError
 from ablatory.inference import generation
 from ablatory.inference.language_model import LanguageModel, load
-from ablatory.inference.lean import ONEDNN_FROM, lean
 from ablatory.inference.sampling import Sampler
 from ablatory.inference.streaming import TextStream
+from ablatory.model.kernels.lean import ONEDNN_FROM, lean
 
 from ..interop.models import (
     AWKWARD,

@@ -6,12 +6,13 @@ from torch.nn import functional as F
 
 from ablatory.config.loading import load_settings, to_config
 from ablatory.config.schema import ModelConfig
-from ablatory.model import kernels, products
-from ablatory.model.attention import explicit_attention
+from ablatory.diagnostics.checks import LEAK_TOLERANCE, future_leak
 from ablatory.model.build import build_model
+from ablatory.model.cost import cost_of
+from ablatory.model.kernels import pointwise as kernels
+from ablatory.model.kernels import products
+from ablatory.model.kernels.attention import explicit_attention
 from ablatory.model.layers import ACTIVATIONS
-from ablatory.train.checks import LEAK_TOLERANCE, future_leak
-from ablatory.train.cost import cost_of
 
 SMALL = ModelConfig(layers=2, heads=2, width=16, context=12, vocab_size=50)
 

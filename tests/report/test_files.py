@@ -10,9 +10,9 @@ from lxml import etree, html
 from markdown_it import MarkdownIt
 
 from ablatory.errors import InputError
+from ablatory.privacy import without_folders
 from ablatory.report.history import gap_between, read_curves
 from ablatory.report.loss_curve import write_loss_curve
-from ablatory.report.privacy import without_folders
 from ablatory.report.terminal import print_results
 from ablatory.report.writing import write_report
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from ablatory.report.analysis.sizes import fit_power_law
-from ablatory.report.analysis.statistics import (
+from ablatory.analysis.sizes import fit_power_law
+from ablatory.analysis.statistics import (
     behind_the_best,
     compare,
     holm,

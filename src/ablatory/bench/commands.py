@@ -17,10 +17,10 @@ from ablatory.console import say
 from ablatory.data.dataset import Dataset
 from ablatory.data.prepare import resolve_data
 from ablatory.errors import AblatoryError
-from ablatory.model.devices import pick_device
-from ablatory.train import hardware
-from ablatory.train.request import Request
-from ablatory.train.resolve import resolve
+from ablatory.runtime import hardware
+from ablatory.runtime.devices import pick_device
+from ablatory.training.request import Request
+from ablatory.training.resolve import resolve
 
 REPEATS = 3
 

@@ -54,9 +54,9 @@ def _serve(stack: ExitStack) -> None:
     import torch
 
     from ablatory.bench.baseline import plain_trainer
-    from ablatory.train.hardware import memory_in_use
-    from ablatory.train.speed import random_batch, seconds_per_call, trial_step
-    from ablatory.train.system import process_settings
+    from ablatory.runtime.hardware import memory_in_use
+    from ablatory.runtime.system import process_settings
+    from ablatory.training.speed import random_batch, seconds_per_call, trial_step
 
     order = json.loads(input())
     config = RunConfig.model_validate(order["config"])

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ablatory.bench.baseline import plain_trainer
 from ablatory.config.schema import RunConfig
-from ablatory.train.feed import to_device
-from ablatory.train.schedule import learning_rate
+from ablatory.optim.schedule import learning_rate
+from ablatory.training.feed import to_device
 
 EVAL_EVERY = 250
 EVAL_BATCHES = {"cpu": 20, "cuda": 200}

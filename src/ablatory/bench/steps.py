@@ -12,10 +12,10 @@ from ablatory.bench.contestant import Contestant
 from ablatory.config.loading import Settings, load_settings, merge, to_config
 from ablatory.config.schema import RunConfig
 from ablatory.console import say
-from ablatory.train import hardware
-from ablatory.train.auto import choose_system
-from ablatory.train.cost import cost_of
-from ablatory.train.system import dtype_of, process_settings
+from ablatory.model.cost import cost_of
+from ablatory.runtime import hardware
+from ablatory.runtime.auto import choose_system
+from ablatory.runtime.system import dtype_of, process_settings
 
 Row = dict[str, Any]
 ROUNDS = 5

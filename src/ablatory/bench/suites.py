@@ -8,8 +8,8 @@ from typing import Any
 from ablatory.bench import commands, generation, preparation, steps
 from ablatory.config.loading import Overrides, flatten, parse_overrides
 from ablatory.errors import InputError
-from ablatory.train.auto import choose_system
-from ablatory.train.provenance import provenance
+from ablatory.runtime.auto import choose_system
+from ablatory.runtime.provenance import provenance
 
 DEFAULT_SUITES = ("step", "generate", "prepare")
 

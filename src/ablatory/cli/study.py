@@ -36,7 +36,7 @@ def study(
     """Compare architectures on held-out text, with error bars."""
     refuse_options([config, *(overrides or [])])
     from ablatory.report.terminal import print_results
-    from ablatory.study import running
+    from ablatory.studies import running
 
     results = running.study(
         config, data=data, out=out, overrides=overrides, plan=plan, budget=budget, executor=executor

@@ -33,9 +33,9 @@ def _request(arguments: list[str] | None, data: list[str]) -> dict[str, Any]:
 def train(data: Data, out: Out, arguments: Arguments = None, json: JsonFlag = False) -> None:
     """Train one model. Run the same command again to continue it."""
     from ablatory.console import printable, say
-    from ablatory.report.records import read_run
     from ablatory.runs.checkpoints import find_checkpoint
-    from ablatory.train import single
+    from ablatory.runs.records import read_run
+    from ablatory.training import single
 
     is_main = os.environ.get("RANK", "0") == "0"
     try:
@@ -63,7 +63,7 @@ def train(data: Data, out: Out, arguments: Arguments = None, json: JsonFlag = Fa
 def check(data: Data, arguments: Arguments = None, json: JsonFlag = False) -> None:
     """Check that a model is sound. It must start at chance, overfit a batch, and be causal."""
     from ablatory.console import print_table
-    from ablatory.train import trials
+    from ablatory.diagnostics import trials
 
     result = trials.check(**_request(arguments, data))
     if json:
@@ -84,7 +84,7 @@ def lr_find(
 ) -> None:
     """Suggest a learning rate. It raises the rate until the loss breaks, and plots that."""
     from ablatory.console import printable
-    from ablatory.train import trials
+    from ablatory.diagnostics import trials
 
     result = trials.lr_find(**_request(arguments, data), out=out)
     if json:
@@ -104,7 +104,7 @@ def profile(
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     from ablatory.console import print_table, printable
-    from ablatory.train import trials
+    from ablatory.diagnostics import trials
 
     result = trials.profile(**_request(arguments, data), out=out)
     if json:

@@ -141,9 +141,9 @@ def evaluate(
     json: JsonFlag = False,
 ) -> None:
     """Score a model. It gives loss, perplexity and bits per byte on a dataset or on documents."""
-    from ablatory.inference import evaluation
+    from ablatory.evaluation import stored
 
-    result = evaluation.evaluate(
+    result = stored.evaluate(
         model,
         data,
         stride=stride,

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ablatory.config.schema import ModelConfig
-from ablatory.inference.lean import lean
 from ablatory.model.gpt import GPT
+from ablatory.model.kernels.lean import lean
 from ablatory.model.layers import KVCache
 
 NUMBERS_PER_BATCH = 2**28  # 1 GB in float32

@@ -11,15 +11,15 @@ from torch import Tensor
 
 from ablatory.data.tokenizer import Tokenizer
 from ablatory.errors import InputError
+from ablatory.evaluation.scoring import Score, Scorer
 from ablatory.inference.generation import continue_tokens, samples_per_batch
-from ablatory.inference.options import choose_placement, require_count
 from ablatory.inference.sampling import Sampler
-from ablatory.inference.scoring import Score, Scorer
 from ablatory.inference.streaming import TextStream
 from ablatory.interop.sources import open_model
 from ablatory.model.build import supports_cache
 from ablatory.model.gpt import GPT
 from ablatory.runs.checkpoints import Which
+from ablatory.runtime.options import choose_placement, require_count
 
 MOST_SAMPLES = 100_000
 OnText = Callable[[int, str], None] | None

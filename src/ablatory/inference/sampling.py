@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ablatory.errors import InputError
-from ablatory.inference.options import NOT_A_NUMBER, require_count
+from ablatory.runtime.options import NOT_A_NUMBER, require_count
 
 
 @dataclass(frozen=True)

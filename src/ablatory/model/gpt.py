@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from .kernels import working_dtype
-from .layers import FFN, Attention, Dropout, KVCache, make_norm, rotary_table
-from .loss import OutputLayer
+from ablatory.model.head import OutputLayer
+from ablatory.model.kernels.pointwise import working_dtype
+from ablatory.model.layers import FFN, Attention, Dropout, KVCache, make_norm, rotary_table
 
 if TYPE_CHECKING:
     from ablatory.config.schema import ModelConfig

@@ -12,8 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .attention import explicit_attention, fused_attention
-from .kernels import dropout, gelu_tanh, rms_norm, squared_relu, without_widening
+from ablatory.model.kernels.attention import explicit_attention, fused_attention
+from ablatory.model.kernels.pointwise import (
+    dropout,
+    gelu_tanh,
+    rms_norm,
+    squared_relu,
+    without_widening,
+)
 
 if TYPE_CHECKING:
     from ablatory.config.schema import ModelConfig

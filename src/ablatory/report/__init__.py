@@ -1,1 +1,1 @@
-"""Run and study folders as statistics, tables, charts and a page."""
+"""Results as tables, charts and a page."""

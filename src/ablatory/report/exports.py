@@ -5,9 +5,10 @@ import io
 import re
 from typing import Any
 
+from ablatory.analysis import wording
+from ablatory.analysis.results import Results, Variant
 from ablatory.console import printable
-from ablatory.report import tables, wording
-from ablatory.report.results import Results, Variant
+from ablatory.report import tables
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 # An underscore inside a word is no markup, and a lone bracket is none without a link after it.

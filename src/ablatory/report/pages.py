@@ -8,10 +8,13 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from ablatory.analysis import wording
+from ablatory.analysis.answer import run_answer, run_cautions
+from ablatory.analysis.results import Group, Results, Variant
 from ablatory.config.yaml_files import read_yaml
 from ablatory.console import duration, printable
-from ablatory.report import tables, wording
-from ablatory.report.answer import run_answer, run_cautions
+from ablatory.privacy import without_folders
+from ablatory.report import tables
 from ablatory.report.charts import training
 from ablatory.report.charts.differences import differences_chart
 from ablatory.report.charts.lines import Axes, Series, line_chart
@@ -19,9 +22,7 @@ from ablatory.report.charts.overview import main_chart
 from ablatory.report.charts.sizes import size_charts
 from ablatory.report.history import read_curves
 from ablatory.report.loss_curve import LOSS_KEYS, loss_chart
-from ablatory.report.privacy import without_folders
-from ablatory.report.records import Outcome, Run, Study, read_run
-from ablatory.report.results import Group, Results, Variant
+from ablatory.runs.records import Outcome, Run, Study, read_run
 
 DESKTOP, PHONE = 860, 340
 

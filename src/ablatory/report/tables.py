@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from ablatory.report import wording
-from ablatory.report.privacy import without_folders
-from ablatory.report.records import Run
-from ablatory.report.results import Advice, Comparison, Group, Results, SizeTrend, Variant
-from ablatory.report.tallies import Tally, contrast_tallies, variant_tallies
+from ablatory.analysis import wording
+from ablatory.analysis.results import Advice, Comparison, Group, Results, SizeTrend, Variant
+from ablatory.analysis.tallies import Tally, contrast_tallies, variant_tallies
+from ablatory.privacy import without_folders
+from ablatory.runs.records import Run
 
 MOST_DOCUMENTS = 30
 _VERDICTS = ("better", "same", "worse", "unclear")

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from ablatory.analysis import wording
+from ablatory.analysis.results import Results
 from ablatory.console import print_table, printable, stdout
-from ablatory.report import tables, wording
-from ablatory.report.results import Results
+from ablatory.report import tables
 
 MOST_ROWS = 24
 """A study of several settings with more entries than this prints only its summary."""

@@ -9,8 +9,8 @@ from ablatory.report.charts.overview import main_chart
 from ablatory.report.exports import to_csv, to_markdown
 from ablatory.report.loss_curve import write_loss_curve
 from ablatory.report.pages import run_page, study_page
-from ablatory.report.records import read_outcome, read_study
 from ablatory.runs.folder import RunFolder
+from ablatory.runs.records import read_outcome, read_study
 
 
 def write_report(folder: str | Path) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def write_report(folder: str | Path) -> dict[str, Any]:
 
 
 def _write_study_report(folder: Path) -> dict[str, Any]:
-    from ablatory.report.analysis.study import analyse  # scipy, which a run's report can spare
+    from ablatory.analysis.study import analyse  # scipy, which a run's report can spare
 
     study = read_study(folder)
     outcomes = [

@@ -11,7 +11,7 @@ from ablatory.config.schema import ModelConfig
 MODULE = "modeling_ablatory"
 CLASS = "AblatoryForCausalLM"
 # Shipped files get a prefix, or Python started in the folder would take them for packages.
-_MODEL_IMPORT = re.compile(r"^from (?:ablatory\.model)?\.(\w+) import", re.MULTILINE)
+_MODEL_IMPORT = re.compile(r"^from ablatory\.model\.([\w.]+) import", re.MULTILINE)
 _SIBLING_IMPORT = re.compile(r"^from \.ablatory_(\w+) import", re.MULTILINE)
 
 
@@ -40,7 +40,9 @@ def own_code_files(config: ModelConfig) -> dict[str, bytes]:
     sources, pending = {}, _SIBLING_IMPORT.findall(adapter)
     while pending:
         if (name := pending.pop()) not in sources:
-            sources[name] = _standalone(Path(ablatory.model.__file__).with_name(f"{name}.py"))
+            sources[name] = _standalone(
+                Path(ablatory.model.__file__).parent / f"{name.replace('__', '/')}.py"
+            )
             pending += _SIBLING_IMPORT.findall(sources[name])
     files = {f"ablatory_{name}.py": source.encode() for name, source in sources.items()}
     # From a local folder, `transformers` 4 copies only the files that this one imports itself.
@@ -53,7 +55,10 @@ def own_code_files(config: ModelConfig) -> dict[str, bytes]:
 
 
 def _standalone(file: Path) -> str:
-    source = _MODEL_IMPORT.sub(r"from .ablatory_\1 import", file.read_text(encoding="utf-8"))
+    source = _MODEL_IMPORT.sub(
+        lambda match: f"from .ablatory_{match[1].replace('.', '__')} import",
+        file.read_text(encoding="utf-8"),
+    )
     # `transformers` demands every imported package, even one that only a type checker reads.
     return source.replace(
         "from ablatory.config.schema import ModelConfig",

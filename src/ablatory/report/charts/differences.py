@@ -1,10 +1,10 @@
 """One dataset and size: each variant's difference from the baseline, with its interval."""
 
-from ablatory.report import wording
+from ablatory.analysis import wording
+from ablatory.analysis.results import Group, Variant
 from ablatory.report.charts import intervals, svg
 from ablatory.report.charts.intervals import NARROW
 from ablatory.report.charts.svg import Picture, Scale
-from ablatory.report.results import Group, Variant
 
 _VERDICT_COLUMN = 150
 _ROW, _NARROW_ROW = 28, 46

@@ -1,9 +1,9 @@
 """What both charts of differences are drawn with: their scale, axis, intervals and key."""
 
-from ablatory.report import wording
+from ablatory.analysis import wording
+from ablatory.analysis.results import Group, Variant
 from ablatory.report.charts import svg
 from ablatory.report.charts.svg import Scale
-from ablatory.report.results import Group, Variant
 
 NARROW = 500
 """Below this width, a chart is laid out for a phone."""

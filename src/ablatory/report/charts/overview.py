@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from ablatory.analysis.results import Group, Results, Variant
+from ablatory.analysis.tallies import variant_tallies
 from ablatory.report.charts import intervals, svg
 from ablatory.report.charts.differences import differences_chart
 from ablatory.report.charts.intervals import NARROW
 from ablatory.report.charts.svg import Picture, Scale
-from ablatory.report.results import Group, Results, Variant
-from ablatory.report.tallies import variant_tallies
 
 _LINE, _PADDING, _HEADING = 15, 5, 26
 _GUTTER, _NARROWEST_PANEL = 18, 130

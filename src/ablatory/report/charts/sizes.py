@@ -1,11 +1,11 @@
 """Loss, and the gap from the baseline, against the number of parameters."""
 
-from ablatory.report import wording
+from ablatory.analysis import wording
+from ablatory.analysis.results import Results, SizeTrend, Variant
+from ablatory.analysis.tallies import variant_tallies
 from ablatory.report.charts.lines import Axes, Series, colour_and_mark, line_chart
 from ablatory.report.charts.svg import Picture
 from ablatory.report.charts.training import OVERVIEW_RIVALS, WIDE
-from ablatory.report.results import Results, SizeTrend, Variant
-from ablatory.report.tallies import variant_tallies
 
 
 def size_charts(results: Results) -> dict[str, list[Picture]]:

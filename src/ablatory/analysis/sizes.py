@@ -1,0 +1,87 @@
+"""How each variant's loss, and its gap from the baseline, change with the model's size."""
+
+import math
+from itertools import pairwise
+from statistics import correlation, linear_regression
+
+from ablatory.analysis.results import Comparison, PowerLaw, SizeTrend, Variant
+from ablatory.analysis.statistics import ALPHA, BySeed, compare, t_quantile, withhold
+
+FEWEST_SIZES = 3
+SMALLEST_SPAN = 4
+WORST_R_SQUARED = 0.95
+
+
+def size_trends(variants: list[Variant]) -> list[SizeTrend]:
+    ladders: dict[tuple[str, str], dict[str, list[Variant]]] = {}
+    for variant in sorted(variants, key=lambda variant: variant.params):
+        if variant.mean is not None:
+            dataset = ladders.setdefault((variant.data, variant.metric), {})
+            dataset.setdefault(variant.name, []).append(variant)
+    return [trend for dataset in ladders.values() for trend in _trends(list(dataset.values()))]
+
+
+def _trends(ladders: list[list[Variant]]) -> list[SizeTrend]:
+    ladders = [ladder for ladder in ladders if ladder[0].params < ladder[-1].params]
+    rivals = [ladder for ladder in ladders if ladder[0].verdict != "baseline"]
+    # The margin is a size of gap. It does not apply to a slope, which adds up over doublings.
+    tested = compare([_gap_slopes(ladder) for ladder in rivals], margin=0.0)
+    slopes = {ladder[0].name: slope for ladder, slope in zip(rivals, tested, strict=True)}
+    return [_trend(ladder, slopes.get(ladder[0].name)) for ladder in ladders]
+
+
+def _gap_slopes(ladder: list[Variant]) -> BySeed:
+    """For each seed that finished at every size, the change in the gap per doubling."""
+    doublings = [math.log2(rung.params) for rung in ladder]
+    gaps = [dict(zip(rung.paired_seeds, rung.differences, strict=True)) for rung in ladder]
+    return {
+        seed: linear_regression(doublings, [gap[seed] for gap in gaps]).slope
+        for seed in gaps[0]
+        if all(seed in gap for gap in gaps)
+    }
+
+
+def _trend(ladder: list[Variant], slope: Comparison | None) -> SizeTrend:
+    params = [rung.params for rung in ladder]
+    losses = [rung.mean for rung in ladder if rung.mean is not None]
+    diverged = any(rung.diverged_seeds for rung in ladder)
+    if slope and (diverged or any(rung.paired_seeds != rung.seeds for rung in ladder)):
+        withhold(slope, "some runs diverged or are unfinished")
+    fit = "runs diverged" if diverged else fit_power_law(params, losses)
+    if ladder[0].metric == "val_loss" and len({rung.tokenizer for rung in ladder}) > 1:
+        fit = "the sizes use different tokenizers"
+    return SizeTrend(
+        name=ladder[0].name,
+        data=ladder[0].data,
+        metric=ladder[0].metric,
+        sizes=[rung.size for rung in ladder],
+        params=params,
+        loss=losses,
+        gap_per_doubling=slope,
+        fit=fit if isinstance(fit, PowerLaw) else None,
+        no_fit_reason=fit if isinstance(fit, str) else None,
+    )
+
+
+def fit_power_law(params: list[int], losses: list[float]) -> PowerLaw | str:
+    """A line through log loss against log parameters, or why the points do not support one."""
+    if len(set(params)) < FEWEST_SIZES:
+        return f"fewer than {FEWEST_SIZES} sizes"
+    if params[-1] < SMALLEST_SPAN * params[0]:
+        return f"the sizes span less than {SMALLEST_SPAN}×"
+    if not all(smaller > larger > 0 for smaller, larger in pairwise(losses)):
+        return "loss does not fall with every size"
+    x, y = [math.log(count) for count in params], [math.log(loss) for loss in losses]
+    r_squared = min(correlation(x, y) ** 2, 1.0)
+    if r_squared < WORST_R_SQUARED:
+        return "the points are not on a power law"
+    slope, intercept = linear_regression(x, y)
+    degrees = len(x) - 2
+    error = abs(slope) * math.sqrt((1 / r_squared - 1) / degrees)
+    reach = t_quantile(1 - ALPHA / 2, degrees) * error
+    return PowerLaw(
+        scale=math.exp(intercept),
+        exponent=-slope,
+        exponent_ci=[-slope - reach, -slope + reach],
+        r_squared=r_squared,
+    )

@@ -1,0 +1,37 @@
+"""A study's runs, turned into its results."""
+
+from ablatory.analysis.advice import advise
+from ablatory.analysis.answer import cautions, group_answer, study_answer
+from ablatory.analysis.ranking import rank_group
+from ablatory.analysis.results import Results
+from ablatory.analysis.sizes import size_trends
+from ablatory.privacy import without_folders
+from ablatory.runs.records import Outcome, Study
+
+
+def analyse(study: Study, outcomes_by_group: list[list[Outcome]]) -> Results:
+    ranked = [rank_group(study, outcomes) for outcomes in outcomes_by_group]
+    variants = [variant for _, members in ranked for variant in members]
+    first_group, (first_variant, *_) = ranked[0]
+    runs = {
+        "finished": sum(len(variant.seeds) for variant in variants),
+        "diverged": sum(len(variant.diverged_seeds) for variant in variants),
+        "pending": sum(len(variant.pending_seeds) for variant in variants),
+    }
+    results = Results(
+        **study.model_dump(include=set(Results.model_fields) - {"notes"}),
+        best=first_group.best,
+        sample=first_variant.sample,
+        complete=not runs["pending"],
+        runs=runs,
+        variants=variants,
+        groups=[group for group, _ in ranked],
+        size_trends=size_trends(variants),
+        notes=without_folders(study.notes),
+    )
+    for group, members in results.by_group():
+        group.answer = group_answer(group, members)
+        results.advice += advise(group, members)
+    results.answer = study_answer(results)
+    results.cautions = cautions(results)
+    return results

@@ -1,0 +1,95 @@
+"""How numbers, lists and verdicts are written, wherever they appear."""
+
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
+from statistics import fmean
+
+from ablatory.analysis.results import Comparison, Group, Metric, Results
+from ablatory.console import counted
+
+MISSING = "-"
+_LONGEST_LIST = 44
+UNITS: dict[Metric, str] = {"val_loss": "nats", "val_bits_per_byte": "bits per byte"}
+
+
+def number(value: float | None, layout: str = ".4f") -> str:
+    return MISSING if value is None else format(value, layout)
+
+
+def gap(value: float | None) -> str:
+    return number(value, "+.4f")
+
+
+def interval(ci: list[float] | None) -> str:
+    return f"[{gap(ci[0])}, {gap(ci[1])}]" if ci else MISSING
+
+
+def p_value(p: float | None) -> str:
+    if p is not None and p < 0.001:
+        return "<0.001"
+    # Rounded to three places, 0.0496 would read as 0.050 beside a verdict that needs less.
+    return number(p, ".4f" if p is not None and 0.0495 <= p < 0.0505 else ".3f")
+
+
+def mean_of(values: Iterable[float | None]) -> float | None:
+    present = [value for value in values if value is not None]
+    return fmean(present) if present else None
+
+
+def compact(value: float | None) -> str:
+    """1,850,000 as 1.85M."""
+    if value is None:
+        return MISSING
+    for suffix, size in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("K", 1e3)):
+        if value >= 0.9995 * size:
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:.3g}"
+
+
+def memory(size: float | None) -> str:
+    if size is None:
+        return MISSING
+    return f"{size / 1e9:.2f} GB" if size >= 0.9995e9 else f"{size / 1e6:.3g} MB"
+
+
+def listed(names: list[str]) -> str:
+    """As many names as a sentence can bear, and a count of the rest."""
+    fitting = sum(length <= _LONGEST_LIST for length in accumulate(len(name) + 2 for name in names))
+    if len(names) > max(fitting, 1) + 1:
+        shown = names[: max(fitting, 1)]
+        names = [*shown, f"{len(names) - len(shown)} others"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def place(data: str, size: str | None) -> str:
+    return f"{data}, {size}" if size else data
+
+
+def title(group: Group) -> str:
+    return place(group.data, group.size)
+
+
+def remark(comparison: Comparison) -> str:
+    if comparison.seeds_needed:
+        return f"needs about {comparison.seeds_needed:,} seeds"
+    return comparison.reason or ""
+
+
+def pairs(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in values.items())
+
+
+def design(results: Results) -> str:
+    """What was compared, and what was held equal."""
+    names = {variant.name for variant in results.variants}
+    datasets = list(dict.fromkeys(group.data for group in results.groups))
+    sizes = list(dict.fromkeys(group.size for group in results.groups if group.size))
+    equal = {"tokens": "tokens", "flops": "FLOPs", "time": "training time"}[results.equal]
+    terms = [
+        counted(len(results.seeds), "paired seed"),
+        f"equal {equal}",
+        "matched parameters" if results.match == "params" else "parameters not matched",
+        f"{results.tuned_key} tuned per variant" if results.tuned_key else "no tuning",
+    ]
+    where = listed(datasets) + (f", at {listed(sizes)}" if sizes else "")
+    return f"{counted(len(names), 'variant')} on {where}: {', '.join(terms)}."

@@ -1,0 +1,1 @@
+"""Trying a configuration without keeping a run: `check`, `lr-find` and `profile`."""

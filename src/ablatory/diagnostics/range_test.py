@@ -1,0 +1,56 @@
+"""The learning-rate range test: one short run in which the rate grows exponentially."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ablatory.config.schema import RunConfig
+from ablatory.errors import AblatoryError
+from ablatory.files import write_text
+from ablatory.report.charts.lines import Axes, Series, line_chart
+from ablatory.training.display import RunDisplay, live_display
+from ablatory.training.feed import Feed
+from ablatory.training.starting import starting_model
+from ablatory.training.step import GroupStep, Learner
+
+RATES = np.geomspace(1e-6, 1.0, 120)
+SMOOTHED_STEPS = 7
+FLAT_SHARE = 0.15  # of the whole fall
+BROKEN = 1.2  # times the first loss
+
+
+def range_test(config: RunConfig, feed: Feed, plot: Path) -> dict[str, Any]:
+    group_step = GroupStep([Learner(starting_model(config), config)])
+    losses: list[float] = []
+    with live_display(RunDisplay) as display:
+        display.expect(len(RATES))
+        for step, rate in enumerate(RATES.tolist()):
+            loss = float(group_step(step, [feed.batch_at(config.seed, step)], [rate])[0, 0])
+            if not loss <= BROKEN * max(losses[:SMOOTHED_STEPS] or [loss]) + 0.1:
+                break
+            losses.append(loss)
+            display.advance(1, f"lr {rate:.1e} | loss {loss:.3f}")
+    if len(losses) < SMOOTHED_STEPS:
+        raise AblatoryError(
+            "The loss broke at the lowest rates. Run `ablatory check` on this model."
+        )
+    smoothed = np.convolve(losses, np.ones(SMOOTHED_STEPS) / SMOOTHED_STEPS, "valid")
+    rates = RATES[SMOOTHED_STEPS // 2 :][: len(smoothed)]
+    # From scratch, the loss then stays flat far into rates that train badly, so the start of that
+    # stretch is the guide. A trained model's loss is flat from the first, and only its end tells.
+    flat = rates[smoothed <= smoothed.min() + FLAT_SHARE * (smoothed[0] - smoothed.min())]
+    suggested = float(f"{flat[-1] / 10 if config.train.init_from else flat[0]:.1e}")
+    series = [
+        Series(list(zip(RATES.tolist(), losses, strict=False)), "neutral faint", "batches"),
+        Series(list(zip(rates.tolist(), smoothed.tolist(), strict=True)), "c0", "smoothed"),
+        Series([(suggested, min(losses)), (suggested, max(losses))], "c1 dashed", "suggested"),
+    ]
+    chart = line_chart(series, Axes("learning rate", "loss, nats", log_x=True), 720, 360)
+    write_text(plot, chart.standalone())
+    return {
+        "suggested_lr": suggested,
+        "plot": str(plot),
+        "lr": RATES[: len(losses)].tolist(),
+        "loss": losses,
+    }

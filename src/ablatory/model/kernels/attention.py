@@ -1,0 +1,93 @@
+"""Causal attention, softmax(q kᵀ / sqrt(D)) v, by a fused kernel or as explicit matrix products.
+
+The products take the queries a block at a time. Each block skips the keys after it, which halves
+the work at long contexts. There q, k and v are [B * H, T, D].
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from ablatory.model.kernels.pointwise import dropout, is_cpu_work
+
+QUERY_BLOCK = 128
+ALL_BUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+def fused_attention(q: Tensor, k: Tensor, v: Tensor, rate: float) -> Tensor:
+    """From and to [B, H, T, D]. There is a query for every key, or for the last alone."""
+    # cuDNN builds a kernel for each new shape, which only work long enough to compile repays.
+    brief = q.is_cuda and not torch.compiler.is_compiling()
+    with sdpa_kernel(ALL_BUT_CUDNN) if brief else nullcontext():
+        return F.scaled_dot_product_attention(q, k, v, dropout_p=rate, is_causal=q.shape[2] > 1)
+
+
+def _blocks(q: Tensor, k: Tensor) -> Iterator[tuple[slice, int]]:
+    """Each block's rows, and how many keys it sees. The queries are the last of the positions."""
+    queries, cached = q.shape[1], k.shape[1] - q.shape[1]
+    for start in range(0, queries, QUERY_BLOCK):
+        end = min(start + QUERY_BLOCK, queries)
+        yield slice(start, end), cached + end
+
+
+def _weights(queries: Tensor, keys: Tensor) -> Tensor:
+    scores, size = queries @ keys.mT, queries.shape[1]
+    if torch.is_grad_enabled():
+        future = scores.new_full(scores.shape[1:], -torch.inf).triu(keys.shape[1] - size + 1)
+        return (scores + future).softmax(-1)
+    scores[..., -size:].add_(scores.new_full((size, size), -torch.inf).triu(1))
+    return torch.softmax(scores, -1, out=scores)
+
+
+def _joined(blocks: list[Tensor]) -> Tensor:
+    return torch.cat(blocks, dim=1) if len(blocks) > 1 else blocks[0]
+
+
+class _InPlaceAttention(torch.autograd.Function):
+    """The same products, without the copies and zero-filled gradients that autograd would make."""
+
+    @staticmethod
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        weights = [_weights(q[:, rows], k[:, :seen]) for rows, seen in _blocks(q, k)]
+        ctx.save_for_backward(q, k, v, *weights)
+        return _joined([block @ v[:, : block.shape[2]] for block in weights])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        q, k, v, *weights = ctx.saved_tensors
+        gradient = gradient.contiguous()
+        q_parts: list[Tensor] = []
+        # From the last block, which sees every key, back to the first.
+        for (rows, seen), block in reversed(list(zip(_blocks(q, k), weights, strict=True))):
+            scores = gradient[:, rows] @ v[:, :seen].mT
+            torch._softmax_backward_data(scores, block, -1, block.dtype, grad_input=scores)
+            k_part, v_part = scores.mT @ q[:, rows], block.mT @ gradient[:, rows]
+            if not q_parts:
+                k_gradient, v_gradient = k_part, v_part
+            else:
+                k_gradient[:, :seen].add_(k_part)
+                v_gradient[:, :seen].add_(v_part)
+            q_parts.insert(0, scores @ k[:, :seen])
+        return _joined(q_parts), k_gradient, v_gradient
+
+
+def explicit_attention(q: Tensor, k: Tensor, v: Tensor, rate: float) -> Tensor:
+    """From and to [B, H, T, D]. `rate` is the dropout on the attention weights."""
+    shape = q.shape
+    q, k, v = (x.flatten(0, 1).to(v.dtype) for x in (q, k, v))
+    q = q * shape[-1] ** -0.5
+    if is_cpu_work(q) and not rate:
+        output: Tensor = _InPlaceAttention.apply(q, k, v)  # type: ignore[no-untyped-call]
+        return output.view(shape)
+    blocks = [
+        dropout(_weights(q[:, rows], k[:, :seen]), rate) @ v[:, :seen]
+        for rows, seen in _blocks(q, k)
+    ]
+    return _joined(blocks).view(shape)

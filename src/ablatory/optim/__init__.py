@@ -1,0 +1,1 @@
+"""How gradients become updates: the optimizers, loss scaling and schedules."""

@@ -1,0 +1,153 @@
+"""Clipping, loss scaling, AdamW and Muon for one model.
+
+Everything that changes is a tensor on the device, and nothing here reads a value back. A new
+learning rate therefore recompiles nothing, and the update can be part of a CUDA graph.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from ablatory.config.schema import RunConfig
+from ablatory.model.gpt import GPT
+from ablatory.optim.muon import orthogonalise
+from ablatory.runtime.hardware import has_fast_bfloat16
+from ablatory.runtime.parallel import World, is_sharded, local, shard_like, whole
+
+FIRST_LOSS_SCALE = 2.0**16
+SMALLEST_LOSS_SCALE = 2.0**-10
+SCALE_GROWTH_STEPS = 2000
+
+
+class Optimizer:
+    def __init__(self, model: GPT, config: RunConfig, world: World) -> None:
+        self.config, self.world = config.optim, world
+        self.params = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.device = model.head.weight.device
+        self.lr = self._scalar(0)
+        self.state: dict[str, Tensor] = {}
+        self.scales_loss = config.system.dtype == "float16"
+        if self.scales_loss:
+            self.state = {"scale": self._scalar(FIRST_LOSS_SCALE), "good_steps": self._scalar(0)}
+        self.overflowed: Tensor | None = None
+        self.grad_norms = torch.zeros(len(self.params), device=self.device)
+
+        fast = config.system.dtype != "float32" and has_fast_bfloat16(self.device)
+        self.muon_dtype = torch.bfloat16 if fast else torch.float32
+        self.muon_names: list[str] = []
+        self.adam_groups: dict[tuple[float, float], list[str]] = {}  # by rate scale and decay
+        for name, param in self.params.items():
+            self.state[f"{name}.momentum"] = torch.zeros_like(param)
+            if self.config.name == "muon" and name.startswith("blocks.") and param.ndim == 2:
+                self.muon_names.append(name)
+                continue
+            self.state[f"{name}.variance"] = torch.zeros_like(param)
+            self.state[f"{name}.step"] = self._scalar(0)
+            is_table = name.endswith("_embedding.weight") and not config.model.tie_embeddings
+            scale = self.config.embedding_lr_scale if is_table else 1.0
+            # The decay per step is the same for all: a faster rate does not hasten it.
+            decay = self.config.weight_decay / scale if param.ndim >= 2 else 0.0
+            self.adam_groups.setdefault((scale, decay), []).append(name)
+
+    def _scalar(self, value: float) -> Tensor:
+        return torch.tensor(float(value), dtype=torch.float32, device=self.device)
+
+    def _grads(self, names: Sequence[str]) -> list[Tensor]:
+        return [local(self.params[name].grad) for name in names]
+
+    def _states(self, names: Sequence[str], kind: str) -> list[Tensor]:
+        return [local(self.state[f"{name}.{kind}"]) for name in names]
+
+    def tolerates_overflow(self) -> bool:
+        """In float16 an infinite gradient is routine, until no smaller scale can cure it."""
+        return self.scales_loss and bool(self.state["scale"] >= SMALLEST_LOSS_SCALE)
+
+    def zero_grad(self) -> None:
+        for param in self.params.values():
+            param.grad = None
+
+    def scaled(self, loss: Tensor) -> Tensor:
+        """float16 gradients underflow unless the loss is magnified first."""
+        return loss * self.state["scale"] if self.scales_loss else loss
+
+    @torch.no_grad()
+    def update(self) -> Tensor:
+        """Returns the gradient's norm before clipping."""
+        norm = self._unscale_and_clip()
+        self._apply_adamw()
+        if self.muon_names:
+            self._apply_muon()
+        return norm
+
+    def _unscale_and_clip(self) -> Tensor:
+        for param in self.params.values():
+            if param.grad is None:  # a user's module need not use all it holds
+                param.grad = torch.zeros_like(param)
+        grads = self._grads(list(self.params))
+        norms = torch.stack(torch._foreach_norm(grads))
+        if is_sharded(next(iter(self.params.values()))):
+            norms = self.world.sum(norms.square()).sqrt()
+        unscale = 1 / self.state["scale"] if self.scales_loss else torch.ones_like(self.lr)
+        norm: Tensor = torch.mul(norms, unscale, out=self.grad_norms).norm()
+        if self.config.clip:
+            unscale = unscale * (self.config.clip / (norm + 1e-6)).clamp_max(1)
+        if self.config.clip or self.scales_loss:
+            torch._foreach_mul_(grads, unscale)
+        if self.scales_loss:
+            self._adapt_scale(~norm.isfinite())
+        return norm
+
+    def _adapt_scale(self, overflowed: Tensor) -> None:
+        """An overflow skips the update and halves the scale. A long calm doubles it."""
+        self.overflowed = overflowed.float()
+        good_steps = (self.state["good_steps"] + 1) * ~overflowed
+        grown = good_steps == SCALE_GROWTH_STEPS
+        self.state["scale"].mul_(torch.where(overflowed, 0.5, 1.0 + grown))
+        self.state["good_steps"].copy_(good_steps * ~grown)
+        for grad in self._grads(self.muon_names):
+            grad.masked_fill_(overflowed, 0)
+
+    def _apply_adamw(self) -> None:
+        for (scale, decay), names in self.adam_groups.items():
+            adamw(
+                [local(self.params[name]) for name in names],
+                self._grads(names),
+                self._states(names, "momentum"),
+                self._states(names, "variance"),
+                [],
+                self._states(names, "step"),
+                fused=True,
+                found_inf=self.overflowed,
+                amsgrad=False,
+                beta1=self.config.betas[0],
+                beta2=self.config.betas[1],
+                lr=self.lr * scale,
+                weight_decay=decay,
+                eps=1e-8,
+                maximize=False,
+            )
+
+    def _apply_muon(self) -> None:
+        """Nesterov momentum, which overwrites the gradients, orthogonalised as whole matrices."""
+        grads, momenta = self._grads(self.muon_names), self._states(self.muon_names, "momentum")
+        torch._foreach_lerp_(momenta, grads, 1 - self.config.muon_momentum)
+        torch._foreach_lerp_(grads, momenta, self.config.muon_momentum)
+        params = [self.params[name] for name in self.muon_names]
+        updates = orthogonalise([whole(param.grad) for param in params], self.muon_dtype)
+        rate = self.lr * self.config.muon_lr_scale
+        if self.overflowed is not None:
+            rate = rate * (1 - self.overflowed)
+        shards = [local(param) for param in params]
+        steps = [shard_like(update, param) for update, param in zip(updates, params, strict=True)]
+        torch._foreach_mul_(steps, rate)
+        if self.config.weight_decay:
+            torch._foreach_mul_(shards, 1 - rate * self.config.weight_decay)
+        for shard, step, param in zip(shards, steps, params, strict=True):
+            shard.sub_(step, alpha=max(1, param.shape[0] / param.shape[1]) ** 0.5)
+
+    @torch.no_grad()
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, own in self.state.items():
+            local(own).copy_(shard_like(tensors[name], own))

@@ -1,1 +1,0 @@
-"""From finished runs to verdicts: the statistics, and what they are applied to."""

@@ -1,0 +1,120 @@
+"""What this machine has, and how to get the most from it."""
+
+import ctypes
+import math
+import os
+import platform
+import shutil
+import sys
+import sysconfig
+import time
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+import torch
+
+from ablatory.model.kernels import products
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Without instructions for it, bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    on_arm = platform.machine().lower() in ("aarch64", "arm64")
+    native = on_arm or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return native and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def can_compile(device: torch.device) -> bool:
+    if not (Path(sysconfig.get_path("include")) / "Python.h").exists():
+        return False
+    if device.type == "cuda":
+        has_tools = find_spec("triton") and any(map(shutil.which, ("gcc", "clang")))
+        return bool(has_tools) and torch.cuda.get_device_capability(device)[0] >= 7
+    default = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    return device.type == "cpu" and bool(shutil.which(os.environ.get("CXX", default)))
+
+
+def _container_limit(name: str) -> float:
+    """A container sees all of its host's cores and memory, and may use only this much."""
+    try:
+        limit, period, *_ = [*Path("/sys/fs/cgroup", name).read_text().split(), "1"]
+        return int(limit) / int(period)
+    except (OSError, ValueError):
+        return math.inf
+
+
+@cache
+def usable_cores() -> int:
+    """PyTorch's own default, which heeds OMP_NUM_THREADS, within what the process is allowed."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    allowed = min(len(affinity(0)) if affinity else math.inf, _container_limit("cpu.max"))
+    return max(1, int(min(torch.get_num_threads(), allowed)))
+
+
+def total_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return int(min(psutil.virtual_memory().total, _container_limit("memory.max")))
+
+
+def memory_in_use(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    return psutil.Process().memory_info().rss
+
+
+def release_memory() -> None:
+    """Hand a GPU's cached memory back, for other processes to use."""
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    phrases = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc returns large tensors to the kernel, which must then zero them again every step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@cache
+def peak_flops(device: torch.device, dtype: torch.dtype, repeats: int = 4) -> float:
+    """The measured rate of a large matrix product, in FLOP/s."""
+    size = {"cuda": 4096, "mps": 2048}.get(device.type, 256 if dtype == torch.float16 else 1024)
+    matrix = torch.linspace(-1, 1, size * size, device=device).to(dtype).view(size, size)
+    convolves = dtype == torch.float32 and products.suits_convolution(matrix)
+    multiply = products.linear if convolves else torch.mm
+    fastest = float("inf")
+    for _ in range(repeats):
+        synchronize(device)
+        start = time.perf_counter()
+        multiply(matrix, matrix)
+        synchronize(device)
+        fastest = min(fastest, time.perf_counter() - start)
+    return 2 * size**3 / fastest
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    cores = psutil.cpu_count(logical=False)
+    return f"{name} GPU" if device.type == "mps" else f"{name}, {cores} core{'s' * (cores != 1)}"

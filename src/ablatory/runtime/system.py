@@ -1,0 +1,97 @@
+"""Applying the `system` settings, from outside, to a model and to the process."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from ablatory.config.schema import SystemConfig
+from ablatory.model.gpt import GPT
+from ablatory.model.kernels.products import ConvolvedLinear
+from ablatory.model.layers import Attention
+from ablatory.runtime import hardware
+
+
+def dtype_of(system: SystemConfig) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, system.dtype)
+    return dtype
+
+
+def autocast(system: SystemConfig) -> AbstractContextManager[Any]:
+    if system.dtype == "float32":
+        return nullcontext()
+    # A cached cast would outlive a CUDA graph's capture.
+    return torch.autocast(torch.device(system.device).type, dtype_of(system), cache_enabled=False)
+
+
+def accelerate(model: GPT, system: SystemConfig) -> None:
+    """Blocks are compiled one by one, so all layers and group members share one compilation."""
+    for module in model.modules():
+        if isinstance(module, Attention):
+            module.fused = system.attention == "fused"
+        elif type(module) is nn.Linear and system.device == "cpu" and system.dtype != "float16":
+            module.__class__ = ConvolvedLinear
+    for block in model.blocks:
+        if system.compile:
+            block.forward = _compile(block.forward, system)
+        if system.activation_checkpointing:
+            from torch.utils.checkpoint import checkpoint
+
+            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+    # Triton vouches for GPUs from Ampere on. On older ones, only the compiler has a fallback.
+    device = torch.device(system.device)
+    if system.compile and device.type == "cuda" and hardware.has_fast_bfloat16(device):
+        from ablatory.model.kernels.triton_loss import loss_and_gradient
+
+        model.head.kernel = loss_and_gradient
+
+
+def _compile(function: Any, system: SystemConfig) -> Any:
+    from torch import _dynamo
+
+    _dynamo.config.recompile_limit = _dynamo.config.accumulated_recompile_limit = 4096
+    _dynamo.config.suppress_errors = True  # what cannot be compiled runs as it is
+    options: dict[str, Any] = {}
+    if system.device == "cpu":
+        # The pattern matcher would put the slow fused attention back.
+        options = {
+            "pattern_matcher": False,
+            "cpp.use_decompose_tanh": True,
+            "cpp.enable_floating_point_contract_flag": "fast",
+        }
+    return torch.compile(function, dynamic=False, options=options)
+
+
+@contextmanager
+def inference(model: GPT, system: SystemConfig) -> Iterator[None]:
+    """Evaluation is brief and its shapes vary, so it is never compiled."""
+    with torch.no_grad(), ExitStack() as stack:
+        if system.compile:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.callback(model.train, model.training)
+        model.eval()
+        yield
+
+
+@contextmanager
+def process_settings(system: SystemConfig) -> Iterator[None]:
+    """Apply the settings that PyTorch keeps per process, and restore the caller's afterwards."""
+    hardware.usable_cores()  # noted before the thread count changes
+    hardware.keep_freed_memory()
+    device = torch.device(system.device)
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(int(system.threads))
+        if device.type == "cuda" and device.index is not None:
+            stack.enter_context(torch.cuda.device(device))
+        if system.deterministic and device.type != "cpu":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            before = torch.are_deterministic_algorithms_enabled()
+            stack.callback(torch.use_deterministic_algorithms, before)
+            torch.use_deterministic_algorithms(True)
+        yield

@@ -1,0 +1,1 @@
+"""Comparisons: planning the runs, choosing the next ones and executing them."""

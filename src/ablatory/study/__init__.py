@@ -1,1 +1,0 @@
-"""Comparisons: planning the runs, executing them and judging the results."""

@@ -1,0 +1,72 @@
+"""From what the user asked for to a configuration in which nothing is left open."""
+
+import math
+
+from ablatory.config.loading import to_config
+from ablatory.config.schema import RunConfig
+from ablatory.console import say
+from ablatory.data.dataset import Dataset
+from ablatory.errors import InputError
+from ablatory.runtime.devices import pick_device
+from ablatory.training.feed import Feed
+from ablatory.training.request import Request, is_left_to_corpus
+from ablatory.training.sizing import suited_to
+
+EVALUATION_SHARE = 0.06
+MOST_EVALUATIONS = 20
+FINAL_RATE = {"cosine": 0.1, "linear": 0.02, "constant": 1.0}
+
+
+def resolve(request: Request, dataset: Dataset, earlier: RunConfig | None = None) -> RunConfig:
+    """Fill in all but the system. What an `earlier` attempt at the run chose is kept."""
+    settings = dict(request.settings)
+    open_keys = [key for key, value in settings.items() if is_left_to_corpus(key, value)]
+    if earlier:
+        settings |= {key: earlier.settings()[key] for key in open_keys}
+    elif open_keys:
+        draft = request.draft()
+        device = draft.system.device
+        on_cpu = (pick_device(device).type if device == "auto" else device) == "cpu"
+        settings |= suited_to(dataset, draft, open_keys, on_cpu)
+    config = to_config(settings)
+    model, optim, train = config.model, config.optim, config.train
+
+    vocab_size = model.vocab_size or dataset.vocab_size
+    if vocab_size != dataset.vocab_size and not train.init_from:
+        raise InputError(
+            f"model.vocab_size is {vocab_size:,}, and the data has {dataset.vocab_size:,} ids. "
+            "Leave it out. To train a tokenizer of another size, set data.vocab_size."
+        )
+    feed = Feed(dataset, config)
+    steps = train.steps or math.ceil((train.epochs or 1) * len(feed.windows) / train.batch)
+    decay_steps = optim.decay_steps or (earlier and earlier.optim.decay_steps) or steps
+    min_lr = optim.lr * FINAL_RATE[optim.schedule] if optim.min_lr is None else optim.min_lr
+    if min_lr > optim.lr:
+        raise InputError(f"optim.min_lr ({min_lr:g}) is above optim.lr ({optim.lr:g}). Lower it.")
+    # Scoring a window costs about a third of training on it.
+    evaluation_steps = (len(feed.held_out) + len(feed.training_sample)) / train.batch / 3
+    evaluations = min(MOST_EVALUATIONS, max(1, int(EVALUATION_SHARE * steps / evaluation_steps)))
+    if train.patience:
+        evaluations = max(MOST_EVALUATIONS, 4 * train.patience)
+    eval_every = earlier.train.eval_every if earlier else math.ceil(steps / evaluations)
+    return config.replace(
+        model=model.replace(vocab_size=vocab_size, ffn_hidden=model.hidden),
+        optim=optim.replace(
+            min_lr=float(f"{min_lr:.12g}"),
+            decay_steps=decay_steps,
+            warmup_steps=min(optim.warmup_steps, decay_steps // 3),
+        ),
+        train=train.replace(
+            steps=steps,
+            epochs=None,
+            stride=train.stride or model.context,
+            eval_every=train.eval_every or eval_every,
+        ),
+    )
+
+
+def explain_sizing(request: Request, config: RunConfig, dataset: Dataset) -> None:
+    settings = config.settings()
+    chosen = [f"{k}={settings[k]}" for k, v in request.settings.items() if is_left_to_corpus(k, v)]
+    if chosen:
+        say(f"Chosen for {len(dataset.train):,} training tokens: {' '.join(chosen)}")

@@ -1,0 +1,121 @@
+"""`train`: one run, started or continued, in one process or under torchrun."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ablatory.config.identity import defining_settings
+from ablatory.config.loading import Overrides
+from ablatory.config.schema import RunConfig
+from ablatory.console import say, warn
+from ablatory.data.dataset import Dataset
+from ablatory.errors import AblatoryError, InputError
+from ablatory.files import damaged, output_folder, user_path
+from ablatory.model.cost import cost_of
+from ablatory.runs.checkpoints import find_checkpoint
+from ablatory.runs.folder import RunFolder
+from ablatory.runtime.auto import choose_system, describe_system, keep_choices
+from ablatory.runtime.interrupts import stop_requests
+from ablatory.runtime.parallel import joined_world
+from ablatory.training.display import RunDisplay, live_display
+from ablatory.training.loop import train_group
+from ablatory.training.request import Data, Request, open_data
+from ablatory.training.resolve import explain_sizing, resolve
+from ablatory.training.run import divergence_advice
+from ablatory.training.soundness import require_sound_parts
+
+_RESULTS = ("val_loss", "val_perplexity", "train_loss", "seconds", "tokens_per_second")
+
+
+def train(
+    config: str | Path | None = None, *, data: Data, out: str | Path, overrides: Overrides = None
+) -> dict[str, Any]:
+    """Train one model from a preset or YAML file, or continue it. Returns `run.json`."""
+    request, folder = Request.of(config, overrides), RunFolder(user_path(out))
+    with joined_world(request.draft().system.device) as world, ExitStack() as stack:
+        dataset = None
+
+        def plan() -> tuple[RunConfig | None, Path]:
+            nonlocal dataset
+            stack.enter_context(output_folder(folder.path, "run"))
+            resolved, dataset = _plan(request, data, folder, world.size)
+            return resolved, dataset.path
+
+        resolved, data_path = world.from_main(plan)
+        if resolved:
+            dataset = dataset or Dataset.open(data_path)
+            with stop_requests() as stop, live_display(RunDisplay) as display:
+                display.expect(resolved.steps)
+                train_group([(folder.path, resolved)], dataset, stop, display, world)
+        summary = world.from_main(folder.summary)
+    if summary["status"] == "diverged":
+        raise AblatoryError(divergence_advice(folder.path, summary["step"]))
+    if missing := [key for key in _RESULTS if not isinstance(summary.get(key), int | float)]:
+        raise damaged(folder.path / "run.json", f"its {missing[0]} is not a number")
+    return summary
+
+
+def _plan(
+    request: Request, data: Data, folder: RunFolder, processes: int
+) -> tuple[RunConfig | None, Dataset]:
+    """The configuration to train with, or None when the run is already finished."""
+    # The checkpoint's own copy says what its weights were trained with. config.yaml may be edited.
+    checkpoint = find_checkpoint(folder.path, "latest")
+    earlier = checkpoint.config() if checkpoint else None
+    if (
+        not earlier
+        and folder.exists()
+        and folder.summary()["step"]
+        and folder.summary()["status"] != "diverged"
+    ):
+        raise InputError(
+            f"{folder.path} holds a run whose checkpoints/index.json is missing, so it cannot "
+            "continue. Restore its checkpoints, or give a new --out."
+        )
+    request, dataset = open_data(request, data, folder.path / "data", folder if earlier else None)
+    if earlier:
+        folder.require_same_data(dataset.fingerprint, dataset.tokenizer)
+    config = resolve(request, dataset, earlier)
+    if earlier:
+        config = keep_choices(config, earlier.system)
+        if config.train.micro_batch == "auto":
+            config = config.replace(
+                train=config.train.replace(micro_batch=earlier.train.micro_batch)
+            )
+    config = choose_system(config, processes=processes)
+    if earlier:
+        _require_same_settings(folder, earlier, config)
+        step, status = (folder.summary()[key] for key in ("step", "status"))
+        if folder.is_finished() and (step == config.steps or status != "completed"):
+            say(f"{folder.path} is already finished ({status.replace('_', ' ')}).")
+            return None, dataset
+        if config.steps > earlier.steps and config.optim.schedule != "constant":
+            warn(
+                f"Decay ends at step {config.optim.decay_steps:,}, as first planned. Later steps "
+                f"run at optim.min_lr={config.optim.min_lr:g}."
+            )
+    require_sound_parts(config)
+    explain_sizing(request, config, dataset)
+    passes = config.steps * config.tokens_per_step / len(dataset.train)
+    say(
+        f"Training {cost_of(config.model).params:,} parameters for {config.steps:,} steps of "
+        f"{config.tokens_per_step:,} tokens: {passes:.2f} passes over the training text."
+    )
+    say(f"Using {describe_system(config.system)}, micro-batch {config.train.micro_batch}.")
+    return config, dataset
+
+
+def _require_same_settings(folder: RunFolder, earlier: RunConfig, config: RunConfig) -> None:
+    before, now = defining_settings(earlier), defining_settings(config)
+    if config.steps > earlier.steps:
+        before["train.steps"] = config.steps
+    changed = [
+        f"{key} ({value} before, {now[key]} now)"
+        for key, value in before.items()
+        if now.get(key, value) != value
+    ]
+    if changed:
+        raise InputError(
+            f"{folder.path} holds a run with other settings: {', '.join(changed)}. Only "
+            "train.steps may be raised. Repeat the earlier settings, or give a new --out."
+        )
