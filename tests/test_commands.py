@@ -16,9 +16,9 @@ def test_help_imports_nothing_heavy():
 
 
 def test_operations_stay_callable_beside_their_subpackages():
-    import ablatory.studies.running
+    import ablatory.report.writing
 
-    assert "overrides" in inspect.signature(ablatory.study).parameters
+    assert "overrides" in inspect.signature(ablatory.bench).parameters
     assert all(callable(getattr(ablatory, name)) for name in ablatory.__all__)
 
 

@@ -8,9 +8,14 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ablatory.errors import InputError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Schema = TypeVar("Schema", bound="BaseModel")
 
 LOCK_NAME = ".lock"
 _PARTIAL = ".partial"
@@ -129,6 +134,18 @@ def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
                 f"{newest_format}. Upgrade ablatory."
             )
     return value
+
+
+def checked(schema: type[Schema], content: Any, path: Path, strict: bool | None = None) -> Schema:
+    """What was read from `path`, checked so that damage cannot become a number."""
+    from pydantic import ValidationError
+
+    try:
+        return schema.model_validate(content, strict=strict)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where, cause = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        raise damaged(path, f"{where}: {cause}" if where else cause) from None
 
 
 def damaged(path: Path, cause: object) -> InputError:

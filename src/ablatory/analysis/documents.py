@@ -6,7 +6,7 @@ from ablatory.analysis.results import DocumentGap, DocumentGaps, Metric
 from ablatory.analysis.scores import document_score
 from ablatory.analysis.statistics import ROUNDING
 from ablatory.privacy import without_folders
-from ablatory.runs.records import Outcome
+from ablatory.runs.study_records import Outcome
 
 
 def document_gaps(outcome: Outcome, baseline: Outcome, metric: Metric) -> DocumentGaps | None:

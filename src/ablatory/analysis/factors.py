@@ -14,7 +14,7 @@ from ablatory.analysis.results import Contrast, Effect, Metric
 from ablatory.analysis.scores import scores
 from ablatory.analysis.statistics import BySeed, compare, withhold
 from ablatory.privacy import without_folders
-from ablatory.runs.records import Outcome
+from ablatory.runs.study_records import Outcome
 
 Cell = tuple[str, ...]
 

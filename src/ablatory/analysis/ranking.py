@@ -13,7 +13,7 @@ from ablatory.analysis.statistics import (
     withhold,
 )
 from ablatory.privacy import without_folders
-from ablatory.runs.records import Outcome, Speed, Study
+from ablatory.runs.study_records import Outcome, Speed, Study
 
 _KEYS_THAT_CHOOSE_HELD_OUT_TEXT = ("data.split", "data.val_fraction", "data.raw")
 

@@ -5,7 +5,8 @@ from statistics import fmean
 
 from ablatory.analysis.results import Metric
 from ablatory.errors import InputError
-from ablatory.runs.records import DocumentLoss, Outcome, Run
+from ablatory.runs.records import DocumentLoss, Run
+from ablatory.runs.study_records import Outcome
 
 
 def common_metric(outcomes: list[Outcome]) -> Metric:

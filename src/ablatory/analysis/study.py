@@ -6,7 +6,7 @@ from ablatory.analysis.ranking import rank_group
 from ablatory.analysis.results import Results
 from ablatory.analysis.sizes import size_trends
 from ablatory.privacy import without_folders
-from ablatory.runs.records import Outcome, Study
+from ablatory.runs.study_records import Outcome, Study
 
 
 def analyse(study: Study, outcomes_by_group: list[list[Outcome]]) -> Results:

@@ -34,7 +34,6 @@ def train(data: Data, out: Out, arguments: Arguments = None, json: JsonFlag = Fa
     """Train one model. Run the same command again to continue it."""
     from ablatory.console import printable, say
     from ablatory.runs.checkpoints import find_checkpoint
-    from ablatory.runs.records import read_run
     from ablatory.training import single
 
     is_main = os.environ.get("RANK", "0") == "0"
@@ -46,13 +45,12 @@ def train(data: Data, out: Out, arguments: Arguments = None, json: JsonFlag = Fa
         raise
     if not is_main:
         return
-    checked = read_run(user_path(out))  # a finished run's summary may have been edited since
     if json:
         print_json(run)
         return
-    bits = checked.val_bits_per_byte
+    bits = run["val_bits_per_byte"]
     print(
-        f"Held-out loss {run['val_loss']:.4f}{' (on a fixed sample)' * checked.val_sampled}, "
+        f"Held-out loss {run['val_loss']:.4f}{' (on a fixed sample)' * run['val_sampled']}, "
         f"perplexity {run['val_perplexity']:.4g}{f', {bits:.3f} bits per byte' if bits else ''}. "
         f"Training loss {run['train_loss']:.4f}.\n"
         f"{run['step']:,} steps in {run['seconds']:.1f} s, at {run['tokens_per_second']:,.0f} "

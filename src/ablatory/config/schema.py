@@ -186,8 +186,9 @@ class TrainConfig(Section):
     """Steps between evaluations. Unset: up to 20, as many as cost about 6% of the run."""
     eval_tokens: Count = 1_048_576
     """A held-out split up to this size is scored whole, and a larger one on a fixed sample."""
-    holdout: Literal["val", "tuning"] = "val"
-    """`tuning` sets a slice of the training split aside and scores that instead."""
+    holdout: Literal["val", "tuning", "both"] = "val"
+    """`tuning` sets a slice of the training split aside and scores that instead. `both` scores
+    the slice, as `tuning_loss`, beside the held-out split."""
     checkpoint_every: Count | None = None
     """Steps between checkpoints. Unset: every few minutes. Each new best is saved too."""
     log_every: Count = 10

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from ablatory.errors import InputError
-from ablatory.files import damaged, read_json
+from ablatory.files import checked, damaged, read_json
 
 FORMAT_VERSION = 1
 
@@ -45,12 +45,8 @@ def read_info(path: Path) -> dict[str, Any]:
     info = read_json(path, FORMAT_VERSION)
     if info.get("incomplete"):
         raise InputError(f"Preparing {path.parent} was interrupted. Run the same command again.")
-    try:
-        checked = _Info.model_validate(info, strict=True)
-    except ValidationError as error:
-        key = ".".join(map(str, error.errors()[0]["loc"]))
-        raise damaged(path, f"it has no valid {key}") from None
-    for start, end in filter(None, (document.val_span for document in checked.documents)):
-        if not 0 <= start <= end <= checked.val_tokens:
+    stored = checked(_Info, info, path, strict=True)
+    for start, end in filter(None, (document.val_span for document in stored.documents)):
+        if not 0 <= start <= end <= stored.val_tokens:
             raise damaged(path, "a val_span in its documents lies outside val.bin")
     return info

@@ -22,7 +22,9 @@ from ablatory.report.charts.overview import main_chart
 from ablatory.report.charts.sizes import size_charts
 from ablatory.report.history import read_curves
 from ablatory.report.loss_curve import LOSS_KEYS, loss_chart
-from ablatory.runs.records import Outcome, Run, Study, read_run
+from ablatory.runs.folder import RunFolder
+from ablatory.runs.records import Run
+from ablatory.runs.study_records import Outcome, Study
 
 DESKTOP, PHONE = 860, 340
 
@@ -91,7 +93,7 @@ def _group_section(
 
 
 def run_page(folder: Path) -> str:
-    run = read_run(folder)
+    run = RunFolder(folder).record()
     *losses, rates, norms = read_curves(
         folder, *LOSS_KEYS, "lr", "grad_norm", finished_at=run.step if run.scored else 0
     )

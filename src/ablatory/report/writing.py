@@ -10,7 +10,7 @@ from ablatory.report.exports import to_csv, to_markdown
 from ablatory.report.loss_curve import write_loss_curve
 from ablatory.report.pages import run_page, study_page
 from ablatory.runs.folder import RunFolder
-from ablatory.runs.records import read_outcome, read_study
+from ablatory.runs.study_records import read_outcome, read_study
 
 
 def write_report(folder: str | Path) -> dict[str, Any]:

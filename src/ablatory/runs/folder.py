@@ -13,14 +13,23 @@ from ablatory.config.loading import flatten, to_config
 from ablatory.config.schema import RunConfig
 from ablatory.config.yaml_files import read_yaml
 from ablatory.errors import InputError
-from ablatory.files import atomic, damaged, read_json, to_json, write_json, write_text, writing
+from ablatory.files import (
+    atomic,
+    checked,
+    damaged,
+    read_json,
+    to_json,
+    write_json,
+    write_text,
+    writing,
+)
+from ablatory.runs.records import FINISHED, Run
 
 if TYPE_CHECKING:
     from ablatory.data.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 HISTORY = ("resumed_at", "steps_raised")
-FINISHED = ("completed", "stopped_early", "diverged")
 
 
 def write_config(folder: Path, config: RunConfig) -> None:
@@ -60,22 +69,18 @@ class RunFolder:
             # All that resuming needs is in the checkpoint, and it writes run.json anew.
             return {"status": "interrupted", "step": None, "steps": self.config().steps}
         summary = read_json(self.path / "run.json", FORMAT_VERSION)
-        lists = all(isinstance(summary.get(key, []), list) for key in HISTORY)
-        match summary:
-            case {
-                "status": str(),
-                "step": int(),
-                "val_loss": float() | int() | None,
-                "data": {"fingerprint": str()},
-            } if lists:
-                return summary
-        raise damaged(self.path / "run.json", "a field is missing, or holds another kind of value")
+        checked(Run, summary, self.path / "run.json")
+        return summary
+
+    def record(self) -> Run:
+        file = self.path / "run.json"
+        return checked(Run, read_json(file, FORMAT_VERSION), file)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_json(self.path / "run.json", {"format_version": FORMAT_VERSION, **summary})
 
     def is_finished(self) -> bool:
-        return self.exists() and self.summary()["status"] in FINISHED
+        return self.exists() and self.record().status in FINISHED
 
     def require_same_data(self, fingerprint: str, tokenizer: "Tokenizer | None") -> None:
         if not self.exists():

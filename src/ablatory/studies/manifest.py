@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from ablatory.config.schema import Positive, SystemConfig
-from ablatory.files import damaged, read_json, write_json
+from ablatory.files import checked, read_json, write_json
 from ablatory.model.cost import cost_of
 from ablatory.privacy import without_folders
-from ablatory.runs.records import STUDY_FORMAT_VERSION
+from ablatory.runs.study_records import STUDY_FORMAT_VERSION
 from ablatory.runtime.provenance import command_line, versions
 from ablatory.studies.entries import Entry
 from ablatory.studies.plan import Plan
@@ -33,10 +33,7 @@ def read_earlier(folder: Path) -> dict[str, Any]:
     file = folder / "study.json"
     if not file.exists():
         return {}
-    try:
-        return dict(_Kept.model_validate(read_json(file, STUDY_FORMAT_VERSION)))
-    except ValidationError as error:
-        raise damaged(file, f"its {error.errors()[0]['loc'][0]} cannot be read") from None
+    return dict(checked(_Kept, read_json(file, STUDY_FORMAT_VERSION), file))
 
 
 def describe(plan: Plan, entry: Entry) -> dict[str, Any]:

@@ -35,29 +35,32 @@ class Feed:
         self.dataset, self.config = dataset, config
         self.context, self.batch = config.model.context, config.train.batch
         self.tokens = np.asarray(dataset.train)
-        if config.train.holdout == "tuning":
-            self.spans, held_out = set_aside_for_tuning(len(self.tokens), self.context)
-        else:
-            self.spans, held_out = [(0, len(self.tokens))], [(0, len(dataset.val))]
-        self._require_a_window(self.spans, held_out)
+        holdout, held_out = config.train.holdout, [(0, len(dataset.val))]
+        self.spans = [(0, len(self.tokens))]
+        self._require_a_window(held_out, "held-out tokens")
+        if holdout != "val":
+            self.spans, aside = set_aside_for_tuning(len(self.tokens), self.context)
+            self._require_a_window(aside, "set aside for tuning", ", or set tune=none")
+            held_out = aside if holdout == "tuning" else held_out
         stride = config.train.stride or self.context
         self.windows = TrainingWindows(self.spans, self.context, stride)
-        source = self.tokens if config.train.holdout == "tuning" else np.asarray(dataset.val)
+        source = self.tokens if holdout == "tuning" else np.asarray(dataset.val)
         limit = config.train.eval_tokens
         self.held_out = ScoringWindows.over(source, held_out, self.context, limit)
         sample = min(limit, max(LEAST_TRAINING_SAMPLE, len(self.held_out) * self.context // 6))
         self.training_sample = ScoringWindows.over(self.tokens, self.spans, self.context, sample)
+        self.tuning_sample = None
+        if holdout == "both":
+            self.tuning_sample = ScoringWindows.over(self.tokens, aside, self.context, sample)
         self._ahead: dict[int, tuple[int, Tensor]] = {}
 
-    def _require_a_window(self, training: list[Span], held_out: list[Span]) -> None:
-        train, held = (max(end - start for start, end in spans) for spans in (training, held_out))
+    def _require_a_window(self, scored: list[Span], kind: str, remedy: str = "") -> None:
+        train, held = (max(end - start for start, end in spans) for spans in (self.spans, scored))
         if min(train, held) <= self.context:
-            tuning = self.config.train.holdout == "tuning"
             raise InputError(
-                f"Too little text: there are {train:,} training tokens and {held:,} "
-                f"{'set aside for tuning' if tuning else 'held-out tokens'}, and each needs at "
-                f"least {self.context + 1:,} (one window). Add documents or lower model.context"
-                f"{', or set tune=none' if tuning else ''}."
+                f"Too little text: there are {train:,} training tokens and {held:,} {kind}, and "
+                f"each needs at least {self.context + 1:,} (one window). Add documents or lower "
+                f"model.context{remedy}."
             )
 
     @cached_property

@@ -1,6 +1,7 @@
 """Held-out and training loss, measured in the same way: fixed windows, and no dropout."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ablatory.runtime.system import autocast, inference
 from ablatory.training.feed import Feed, to_device
 from ablatory.training.step import Learner
 
+BLOCKS = 32  # equal stretches of the held-out text, from which a study tells the text's own luck
 TOKENS_PER_PASS = 4096
 GPU_VALUES_PER_PASS = 2**24  # tokens × hidden size; smaller passes would leave a GPU waiting
 
@@ -46,29 +48,39 @@ def _losses_in_passes(learner: Learner, windows: ScoringWindows, rows: int) -> t
     return world.sum(losses)[: len(windows)].cpu().double().numpy(), np.concatenate(ids)
 
 
+def _mean_loss(learner: Learner, windows: ScoringWindows) -> float:
+    losses, targets = _losses(learner, windows)
+    return float(losses[targets != IGNORE].mean())
+
+
 def evaluate(learner: Learner, feed: Feed) -> dict[str, Any]:
-    train_losses, train_targets = _losses(learner, feed.training_sample)
     losses, targets = _losses(learner, feed.held_out)
     scored = targets != IGNORE
     losses, targets = losses[scored], targets[scored]
     tokenizer = feed.dataset.tokenizer
     sizes = tokenizer.token_bytes()[targets] if tokenizer else np.zeros_like(targets)
+    positions = (feed.held_out.starts[:, None] + 1 + np.arange(feed.context))[scored]
 
-    documents = {}
-    if feed.config.train.holdout == "val":
-        positions = (feed.held_out.starts[:, None] + 1 + np.arange(feed.context))[scored]
-        for source, *span in feed.dataset.val_documents:
-            own = slice(*np.searchsorted(positions, span))
-            if tokens := len(losses[own]):
-                loss, size = float(losses[own].mean()), int(sizes[own].sum())
-                documents[source] = {"loss": loss, "tokens": tokens, "bytes": size}
+    def share(start: int, end: int) -> dict[str, Any]:
+        own = slice(*np.searchsorted(positions, (start, end)))
+        tokens = len(losses[own])
+        loss = float(losses[own].mean()) if tokens else None
+        return {"loss": loss, "tokens": tokens, "bytes": int(sizes[own].sum())}
+
+    documents, blocks = {}, []
+    if feed.config.train.holdout != "tuning":
+        documents = {source: share(*span) for source, *span in feed.dataset.val_documents}
+        edges = np.linspace(0, len(feed.dataset.val), BLOCKS + 1).astype(int)
+        blocks = [share(*span) for span in pairwise(edges)]
 
     loss, size = float(losses.mean()), int(sizes.sum())
     return {
-        "train_loss": float(train_losses[train_targets != IGNORE].mean()),
+        "train_loss": _mean_loss(learner, feed.training_sample),
         "val_loss": loss,
         "val_perplexity": math.exp(min(loss, 700)),
         "val_bits_per_byte": float(losses.sum()) / math.log(2) / size if size else None,
         "val_sampled": feed.held_out.sampled,
-        "val_documents": documents,
+        "val_documents": {source: own for source, own in documents.items() if own["tokens"]},
+        "val_blocks": blocks,
+        "tuning_loss": _mean_loss(learner, feed.tuning_sample) if feed.tuning_sample else None,
     }

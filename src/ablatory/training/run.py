@@ -219,6 +219,7 @@ class Run:
             "status": self.status,
             "step": self.step,
             "steps": self.config.steps,
+            "seed": self.config.seed,
             "params": self._params,
             "tokens_seen": tokens,
             "passes": self.feed.passes(self.step),

@@ -10,7 +10,7 @@ from ablatory.config.schema import RunConfig
 from ablatory.console import say, warn
 from ablatory.data.dataset import Dataset
 from ablatory.errors import AblatoryError, InputError
-from ablatory.files import damaged, output_folder, user_path
+from ablatory.files import output_folder, user_path
 from ablatory.model.cost import cost_of
 from ablatory.runs.checkpoints import find_checkpoint
 from ablatory.runs.folder import RunFolder
@@ -23,8 +23,6 @@ from ablatory.training.request import Data, Request, open_data
 from ablatory.training.resolve import explain_sizing, resolve
 from ablatory.training.run import divergence_advice
 from ablatory.training.soundness import require_sound_parts
-
-_RESULTS = ("val_loss", "val_perplexity", "train_loss", "seconds", "tokens_per_second")
 
 
 def train(
@@ -48,10 +46,8 @@ def train(
                 display.expect(resolved.steps)
                 train_group([(folder.path, resolved)], dataset, stop, display, world)
         summary = world.from_main(folder.summary)
-    if summary["status"] == "diverged":
+    if summary["val_loss"] is None:
         raise AblatoryError(divergence_advice(folder.path, summary["step"]))
-    if missing := [key for key in _RESULTS if not isinstance(summary.get(key), int | float)]:
-        raise damaged(folder.path / "run.json", f"its {missing[0]} is not a number")
     return summary
 
 

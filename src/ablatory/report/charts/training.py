@@ -8,7 +8,7 @@ from ablatory.analysis.results import Variant
 from ablatory.report.charts.lines import Axes, Series, colour_and_mark, heights, line_chart
 from ablatory.report.charts.svg import Picture
 from ablatory.report.history import Curve, across_seeds, gap_between, read_curves
-from ablatory.runs.records import Outcome
+from ablatory.runs.study_records import Outcome
 
 OVERVIEW_RIVALS = 5
 WIDE, PANEL = (400, 270), (200, 160)
