@@ -73,9 +73,14 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or a new folder, and move it to `path` on success."""
-    scratch = path.with_name(f".{path.name}{_PARTIAL}")
+def atomic(path: Path, shared: bool = False) -> Iterator[Path]:
+    """Yield a scratch path for a file or a new folder, and move it to `path` on success.
+
+    A sole writer always uses one scratch path, and so clears what a killed one left there.
+    Each writer of a `shared` file has its own, and the last to finish wins.
+    """
+    writer = f".{os.urandom(4).hex()}" if shared else ""
+    scratch = path.with_name(f".{path.name}{writer}{_PARTIAL}")
     with writing(path):
         remove(scratch)
         try:
@@ -91,7 +96,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic(path) as scratch:
+    with atomic(path, shared=True) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
