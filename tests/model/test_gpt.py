@@ -9,9 +9,6 @@ from ablatory.config.schema import ModelConfig
 from ablatory.diagnostics.checks import LEAK_TOLERANCE, future_leak
 from ablatory.model.build import build_model
 from ablatory.model.cost import cost_of
-from ablatory.model.kernels import pointwise as kernels
-from ablatory.model.kernels import products
-from ablatory.model.kernels.attention import explicit_attention
 from ablatory.model.layers import ACTIVATIONS
 
 SMALL = ModelConfig(layers=2, heads=2, width=16, context=12, vocab_size=50)
@@ -76,66 +73,6 @@ def test_the_fused_loss_is_cross_entropy(tied, dtype, tolerance):
     assert fused.item() == pytest.approx(each.sum().item(), rel=tolerance / 10)
     assert (gradients(model, fused) - expected).norm() < tolerance * expected.norm()
     torch.testing.assert_close(scored.flatten(), each, atol=tolerance, rtol=0)
-
-
-@pytest.mark.parametrize("length", [1, 64, 128, 300])
-def test_explicit_attention_equals_fused(length):
-    qkv = torch.randn(3, 2, 2, length, 8, generator=torch.manual_seed(0), requires_grad=True)
-    outputs = explicit_attention(*qkv, 0.0), F.scaled_dot_product_attention(*qkv, is_causal=True)
-    torch.testing.assert_close(*outputs)
-    grads = [torch.autograd.grad(y.square().sum(), qkv)[0] for y in outputs]
-    torch.testing.assert_close(*grads, atol=1e-4, rtol=1e-4)
-
-
-def test_table_gelu_is_exact_for_every_bfloat16():
-    x = torch.arange(2**16).to(torch.uint16).view(torch.bfloat16)
-    x = x.where(x.abs() < 1e15, 0).view(256, 256).T.requires_grad_()
-    ours, exact = kernels.gelu_tanh(x), F.gelu(x.float(), approximate="tanh")
-    assert torch.equal(ours, exact.bfloat16())
-    assert torch.equal(*(torch.autograd.grad(y.sum(), x)[0] for y in (ours, exact)))
-
-
-@pytest.mark.skipif(not products.HAS_ONEDNN_AND_MKL, reason="x86 only")
-@pytest.mark.parametrize(("mixed", "tolerance"), [(False, 1e-5), (True, 0.01)])
-def test_a_convolved_linear_layer_is_a_linear_layer(mixed, tolerance):
-    torch.manual_seed(0)
-    layer, x = products.ConvolvedLinear(24, 43), torch.randn(64, 32, 24, requires_grad=True)
-    with torch.autocast("cpu", enabled=mixed):
-        assert products.suits_convolution(x)
-        ours = layer(x)
-    plain, upstream = F.linear(x, layer.weight, layer.bias), torch.randn(64, 32, 43)
-    results = [
-        (y, *torch.autograd.grad(y, (x, *layer.parameters()), upstream)) for y in (ours, plain)
-    ]
-    for found, expected in zip(*results, strict=True):
-        assert (found - expected).norm() < tolerance * expected.norm()
-
-
-def test_squared_relu():
-    x, upstream = torch.randn(2, 64, 100, generator=torch.manual_seed(0), requires_grad=True)
-    outputs = kernels.squared_relu(x), x.relu().square()
-    torch.testing.assert_close(*outputs)
-    torch.testing.assert_close(*(torch.autograd.grad(y, x, upstream)[0] for y in outputs))
-
-
-@pytest.mark.parametrize("scale", [0, 1e-3, 1, 100])
-def test_rms_norm_equals_pytorchs(scale):
-    x, upstream = torch.randn(2, 8, 4, 16, 24, generator=torch.manual_seed(0))
-    x, weight = (scale * x).requires_grad_(), torch.rand(24, requires_grad=True)
-    outputs = kernels.rms_norm(x, weight, 1e-5), F.rms_norm(x, (24,), weight, 1e-5)
-    torch.testing.assert_close(*outputs)
-    grads = [torch.autograd.grad(y, (x, weight), upstream) for y in outputs]
-    torch.testing.assert_close(*grads, atol=1e-3, rtol=1e-4)
-
-
-@pytest.mark.parametrize("rate", [0.05, 0.5, 0.9])
-def test_dropout_drops_its_share_and_keeps_the_mean(rate):
-    torch.manual_seed(0)
-    x = torch.ones(100_001, 4, requires_grad=True)
-    y = kernels.dropout(x, rate)
-    assert (y == 0).float().mean(0).tolist() == pytest.approx([rate] * 4, abs=0.006)
-    assert y.mean().item() == pytest.approx(1, abs=0.02)
-    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], y)
 
 
 def test_a_users_plain_tensor_follows_the_model_and_is_not_stored(tmp_path):

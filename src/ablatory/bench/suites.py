@@ -8,7 +8,8 @@ from typing import Any
 from ablatory.bench import commands, generation, preparation, steps
 from ablatory.config.loading import Overrides, flatten, parse_overrides
 from ablatory.errors import InputError
-from ablatory.runtime.auto import choose_system
+from ablatory.runtime import hardware
+from ablatory.runtime.auto import choose_by_rule
 from ablatory.runtime.provenance import provenance
 
 DEFAULT_SUITES = ("step", "generate", "prepare")
@@ -44,7 +45,8 @@ def bench(
         if name in ("sprint", "study") and not data:
             raise InputError(f"The {name} suite trains on real text. Give it with --data.")
     rows = [_summarised(row) for name in suites for row in known[name]()]
-    return {**provenance(choose_system(minigpt).system), "results": rows}
+    system = choose_by_rule(minigpt).system
+    return {**provenance(system), "instructions": hardware.instructions(), "results": rows}
 
 
 def _summarised(row: steps.Row) -> steps.Row:

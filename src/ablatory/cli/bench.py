@@ -57,3 +57,4 @@ def bench(
         if "note" in row:
             print(f"{row['subject']}: {row['note']}.")
     print(f"{result['hardware']}, torch {result['versions']['torch']}")
+    print(f"CPU instructions: {result['instructions']}")

@@ -214,12 +214,14 @@ class SystemConfig(Section):
     """`torch.compile`. `auto` compiles when the work is long enough to repay it."""
     attention: Literal["auto", "fused", "explicit"] = "auto"
     """PyTorch's fused attention kernel, or explicit matrix products."""
+    kernels: str = Field(default="auto", repr=False)  # studies key their timings by the repr
+    """Which CPU kernels run. `auto` times them, once per machine; `plain` is PyTorch's own."""
     cuda_graph: bool | Literal["auto"] = "auto"
     """Replay the whole step as one CUDA graph."""
     threads: Annotated[Count, Field(le=1024)] | Literal["auto"] = "auto"
     """CPU threads of each training process."""
     deterministic: bool = False
-    """Use only deterministic GPU kernels. CPU runs always repeat exactly."""
+    """Use only deterministic kernels on a GPU, and choose none by timing on a CPU."""
     activation_checkpointing: bool = False
     """Recompute each block in the backward pass, to save memory."""
     parallel: Literal["ddp", "fsdp"] = "ddp"

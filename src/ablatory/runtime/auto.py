@@ -1,4 +1,4 @@
-"""The fixed rules behind `auto`: the fastest way for this device and this amount of work."""
+"""What `auto` means: the fastest way for this device and this amount of work."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from ablatory.config.schema import RunConfig, SystemConfig
 from ablatory.console import counted
 from ablatory.errors import InputError
 from ablatory.model.cost import activation_bytes, cost_of, training_bytes
-from ablatory.runtime import hardware
+from ablatory.runtime import hardware, tuning
 from ablatory.runtime.devices import pick_device
 
 # The work past which faster steps repay a cold compilation. What a GPU saves is memory traffic,
@@ -21,6 +21,12 @@ MEMORY_SHARE = 0.7  # the estimate is rough, and other programs need room
 
 def choose_system(config: RunConfig, runs: int = 1, processes: int = 1) -> RunConfig:
     """Replace each `auto`. `runs` is how many runs will share one compilation."""
+    ruled = choose_by_rule(config, runs, processes)
+    return ruled.replace(system=choose_kernels(ruled, config.system))
+
+
+def choose_by_rule(config: RunConfig, runs: int = 1, processes: int = 1) -> RunConfig:
+    """All that needs no timing."""
     system = config.system
     device = pick_device(system.device)
     if system.compile is True and not hardware.can_compile(device):
@@ -42,8 +48,8 @@ def choose_system(config: RunConfig, runs: int = 1, processes: int = 1) -> RunCo
         "device": str(device),
         "dtype": dtype,
         "compile": repays and hardware.can_compile(device),
-        # The CPU's fused kernel has a slow backward pass.
         "attention": "explicit" if device.type == "cpu" else "fused",
+        "kernels": "plain",
         "cuda_graph": device.type == "cuda"
         and processes == 1
         and not system.activation_checkpointing
@@ -56,6 +62,20 @@ def choose_system(config: RunConfig, runs: int = 1, processes: int = 1) -> RunCo
     return config.replace(train=config.train.replace(micro_batch=micro_batch))
 
 
+def choose_kernels(config: RunConfig, asked: SystemConfig) -> SystemConfig:
+    """Time the kernels that were `asked` to be `auto`, on the work that `config` will do."""
+    system, choices = config.system, tuning.parse(asked.kernels)
+    if system.device != "cpu" or system.dtype == "float16":
+        return system.replace(kernels="plain")
+    if asked.kernels == "auto" and not system.deterministic:
+        choices = tuning.fastest_kernels(tuning.Work.of(config))
+        # The fused kernel has no dropout, and is not timed with one.
+        if asked.attention == "auto" and not config.model.dropout:
+            is_fused = choices[tuning.ATTENTION] == "plain"
+            system = system.replace(attention="fused" if is_fused else "explicit")
+    return system.replace(kernels=tuning.written(choices))
+
+
 def keep_choices(config: RunConfig, earlier: SystemConfig) -> RunConfig:
     """Take what `auto` chose in an earlier attempt, as far as this machine allows."""
     device = pick_device(config.system.device)
@@ -63,6 +83,7 @@ def keep_choices(config: RunConfig, earlier: SystemConfig) -> RunConfig:
     usable = {
         "dtype": True,
         "attention": same,
+        "kernels": same,
         "compile": same and hardware.can_compile(device),
         "threads": same and earlier.threads in range(hardware.usable_cores() + 1),
     }

@@ -16,7 +16,15 @@ import psutil
 import torch
 
 from ablatory.model.kernels import products
+from ablatory.model.kernels.choice import Kernel
 
+INSTRUCTION_LIMITS = (
+    "ATEN_CPU_CAPABILITY",
+    "ONEDNN_MAX_CPU_ISA",
+    "DNNL_MAX_CPU_ISA",
+    "MKL_ENABLE_INSTRUCTIONS",
+    "MKL_CBWR",
+)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
@@ -29,6 +37,19 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     on_arm = platform.machine().lower() in ("aarch64", "arm64")
     native = on_arm or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return native and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def instructions() -> str:
+    """The widest vector instructions that PyTorch uses on this CPU, and any limit set on them."""
+    used = torch.backends.cpu.get_cpu_capability()
+    used += " with bfloat16" if has_fast_bfloat16(torch.device("cpu")) else " without bfloat16"
+    limits = [f"{name}={os.environ[name]}" for name in INSTRUCTION_LIMITS if name in os.environ]
+    return f"{used} ({' '.join(limits)})" if limits else used
+
+
+def cpu_identity() -> list[object]:
+    """What tells this kind of processor from another that shares its home folder."""
+    return [platform.machine(), sorted(torch.cpu.get_capabilities().items()), instructions()]
 
 
 def can_compile(device: torch.device) -> bool:
@@ -98,12 +119,13 @@ def keep_freed_memory() -> None:
 @cache
 def peak_flops(device: torch.device, dtype: torch.dtype, repeats: int = 4) -> float:
     """The measured rate of a large matrix product, in FLOP/s."""
-    size = {"cuda": 4096, "mps": 2048}.get(device.type, 256 if dtype == torch.float16 else 1024)
+    size = {"cuda": 4096, "mps": 2048}.get(device.type, 256 if dtype == torch.float16 else 512)
     matrix = torch.linspace(-1, 1, size * size, device=device).to(dtype).view(size, size)
-    convolves = dtype == torch.float32 and products.suits_convolution(matrix)
-    multiply = products.linear if convolves else torch.mm
+    ways: list[Kernel] = [torch.mm]
+    if device.type == "cpu" and dtype == torch.float32 and products.HAS_ONEDNN_AND_MKL:
+        ways.append(products.product.kernels["onednn"])
     fastest = float("inf")
-    for _ in range(repeats):
+    for multiply in ways * repeats:
         synchronize(device)
         start = time.perf_counter()
         multiply(matrix, matrix)

@@ -11,9 +11,10 @@ from torch import nn
 
 from ablatory.config.schema import SystemConfig
 from ablatory.model.gpt import GPT
-from ablatory.model.kernels.products import ConvolvedLinear
+from ablatory.model.kernels.choice import using
+from ablatory.model.kernels.products import TunedLinear
 from ablatory.model.layers import Attention
-from ablatory.runtime import hardware
+from ablatory.runtime import hardware, tuning
 
 
 def dtype_of(system: SystemConfig) -> torch.dtype:
@@ -34,7 +35,7 @@ def accelerate(model: GPT, system: SystemConfig) -> None:
         if isinstance(module, Attention):
             module.fused = system.attention == "fused"
         elif type(module) is nn.Linear and system.device == "cpu" and system.dtype != "float16":
-            module.__class__ = ConvolvedLinear
+            module.__class__ = TunedLinear
     for block in model.blocks:
         if system.compile:
             block.forward = _compile(block.forward, system)
@@ -87,6 +88,7 @@ def process_settings(system: SystemConfig) -> Iterator[None]:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(int(system.threads))
+        stack.enter_context(using(tuning.parse(system.kernels)))
         if device.type == "cuda" and device.index is not None:
             stack.enter_context(torch.cuda.device(device))
         if system.deterministic and device.type != "cpu":

@@ -9,7 +9,7 @@ import torch
 from ablatory.config.schema import RunConfig, SystemConfig
 from ablatory.model.cost import training_bytes
 from ablatory.runtime import hardware
-from ablatory.runtime.auto import MEMORY_SHARE, choose_system, keep_choices
+from ablatory.runtime.auto import MEMORY_SHARE, choose_by_rule, choose_kernels, keep_choices
 from ablatory.runtime.system import process_settings
 from ablatory.training.speed import peak_memory, seconds_per_call, trial_step
 
@@ -36,7 +36,7 @@ def choose_layout(
 ) -> Layout:
     if earlier:
         configs = [keep_choices(config, earlier) for config in configs]
-    chosen = [choose_system(config, runs=runs_each) for config in configs]
+    chosen = [choose_by_rule(config, runs=runs_each) for config in configs]
     system = chosen[0].system.replace(cuda_graph=all(c.system.cuda_graph for c in chosen))
     device, micro_batches = torch.device(system.device), [int(c.train.micro_batch) for c in chosen]
     largest = max(map(training_bytes, chosen, micro_batches))
@@ -51,6 +51,8 @@ def choose_layout(
     else:
         workers = min(most_workers, torch.cuda.device_count() if system.device == "cuda" else 1)
         group = max(1, min(LARGEST_GPU_GROUP, int(room / largest)))
+    # Timed once, on the first variant, so that no variant differs from another by its kernels.
+    system = choose_kernels(chosen[0].replace(system=system), configs[0].system)
     return Layout(system, micro_batches, workers, group, hardware.describe(device))
 
 

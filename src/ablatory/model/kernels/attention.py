@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ablatory.model.kernels.pointwise import dropout, is_cpu_work
+from ablatory.model.kernels.choice import is_cpu_work
+from ablatory.model.kernels.pointwise import dropout
 
 QUERY_BLOCK = 128
 ALL_BUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -23,6 +24,8 @@ ALL_BUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDP
 
 def fused_attention(q: Tensor, k: Tensor, v: Tensor, rate: float) -> Tensor:
     """From and to [B, H, T, D]. There is a query for every key, or for the last alone."""
+    if rate and q.is_cpu:  # no fused kernel has dropout there, and both ways must drop the same
+        return explicit_attention(q, k, v, rate)
     # cuDNN builds a kernel for each new shape, which only work long enough to compile repays.
     brief = q.is_cuda and not torch.compiler.is_compiling()
     with sdpa_kernel(ALL_BUT_CUDNN) if brief else nullcontext():

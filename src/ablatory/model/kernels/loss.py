@@ -14,32 +14,39 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ablatory.model.kernels.pointwise import working_dtype
-from ablatory.model.kernels.products import linear, suits_convolution, weight_gradient
+from ablatory.model.kernels.products import head_gradient, head_product
 
 IGNORE = -1
 VOCABULARY_MULTIPLE = 64  # a GPU multiplies aligned matrices much faster
 CPU_CHUNK, GPU_CHUNK = 2**21, 2**27  # logits
+LOG2_E = 1.4426950408889634
 FLOAT16_HEADROOM = 64  # keeps a chunk's summed weight gradient inside float16's range
 
 
 def loss_and_gradient(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's loss, and its gradient softmax(logits) - onehot(target). May overwrite."""
-    columns = targets[:, None]
     if logits.dtype == torch.bfloat16:
-        # One pass, with float32 inside. bfloat16 has the range to hold any probability.
-        gradient = torch.softmax(logits, -1, out=logits)
-        if logits.is_cpu:  # where gather and scatter would copy all of it to float32
-            rows = torch.arange(len(targets))
-            likelihood = gradient[rows, targets]
-            gradient[rows, targets] = likelihood - 1
-        else:
-            likelihood = gradient.gather(1, columns)[:, 0]
-            gradient.scatter_(1, columns, likelihood[:, None] - 1)
-        return -likelihood.float().clamp_min(1e-38).log(), gradient
+        return _in_bfloat16(logits, targets)
+    columns = targets[:, None]
     log_probabilities = logits.log_softmax(-1, dtype=torch.float32)
     losses = -log_probabilities.gather(1, columns)[:, 0]
-    gradient = log_probabilities.exp_().scatter_(1, columns, (-losses).expm1()[:, None])
-    return losses, gradient.to(logits.dtype)
+    # On a CPU, exp goes to a library that is two to four times as slow as PyTorch's own exp2.
+    gradient = log_probabilities.mul_(LOG2_E).exp2_() if logits.is_cpu else log_probabilities.exp_()
+    return losses, gradient.scatter_(1, columns, (-losses).expm1()[:, None]).to(logits.dtype)
+
+
+def _in_bfloat16(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """bfloat16 can hold any small probability, but it rounds 0.999 to 1.
+
+    So the target's gradient, p - 1, is taken from the sum of the other probabilities.
+    """
+    gradient = torch.softmax(logits, -1, out=logits)  # one pass, with float32 inside
+    flat, size = gradient.view(-1), gradient.shape[1]
+    places = torch.arange(0, len(flat), size, device=flat.device).add_(targets)
+    likelihood = flat.take(places).float()
+    others = flat.index_fill_(0, places, 0).view(-1, size).sum(-1)
+    flat.index_copy_(0, places, -others)
+    return (others / likelihood.clamp_min_(1e-38)).log1p_(), gradient
 
 
 def operands(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -48,11 +55,6 @@ def operands(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     if not x.is_cpu and (padding := -len(weight) % VOCABULARY_MULTIPLE):
         weight = F.pad(weight, (0, 0, 0, padding))
     return x.flatten(0, -2).to(weight.dtype), weight
-
-
-def _convolves(x: Tensor) -> bool:
-    """In bfloat16, a chunk's plain product is as fast."""
-    return x.dtype == torch.float32 and suits_convolution(x)
 
 
 def _add_product(total: Tensor, a: Tensor, b: Tensor) -> None:
@@ -67,14 +69,17 @@ def _add_product(total: Tensor, a: Tensor, b: Tensor) -> None:
         total += a @ b
 
 
+def chunk_rows(x: Tensor, weight: Tensor) -> int:
+    return max(512, (CPU_CHUNK if x.is_cpu else GPU_CHUNK) // len(weight) // 128 * 128)
+
+
 def logit_chunks(x: Tensor, weight: Tensor, vocabulary: int) -> Iterator[tuple[slice, Tensor]]:
-    elements = CPU_CHUNK if x.is_cpu else GPU_CHUNK
-    size = max(512, elements // len(weight) // 128 * 128)
-    reused = x.new_empty(min(size, len(x)), len(weight))
+    size = chunk_rows(x, weight)
+    reused = None if x.is_cpu else x.new_empty(min(size, len(x)), len(weight))
     for start in range(0, len(x), size):
         rows = slice(start, start + size)
-        if _convolves(x[rows]):
-            logits = linear(x[rows], weight)
+        if reused is None:
+            logits = head_product(x[rows], weight)
         else:
             logits = torch.mm(x[rows], weight.T, out=reused[: len(x) - start])
         if vocabulary < len(weight):
@@ -94,12 +99,13 @@ class FusedLoss(torch.autograd.Function):
         counted_x = x * (counted[:, None] / FLOAT16_HEADROOM).to(x.dtype)
         losses = torch.empty_like(targets, dtype=torch.float32)
         x_gradient = torch.empty_like(x)
-        w_gradient = torch.zeros_like(weight, dtype=torch.float32)
+        w_gradient = weight.new_zeros(0 if x.is_cpu else weight.shape, dtype=torch.float32)
         for rows, logits in logit_chunks(x, weight, vocabulary):
             losses[rows], gradient = kernel(logits, targets[rows])
-            if _convolves(gradient):
-                x_gradient[rows] = linear(gradient, weight.T)
-                w_gradient += weight_gradient(gradient, counted_x[rows])
+            if x.is_cpu:
+                x_gradient[rows] = head_product(gradient, weight.T)
+                part = head_gradient(gradient, counted_x[rows])  # which may come transposed
+                w_gradient = w_gradient.add_(part) if rows.start else part.float()
             else:
                 torch.mm(gradient, weight, out=x_gradient[rows])
                 _add_product(w_gradient, gradient.T, counted_x[rows])
