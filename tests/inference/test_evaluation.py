@@ -49,7 +49,7 @@ def one_by_one(model, ids, stride=32):
 @pytest.mark.parametrize("stride", [32, 31, 8, 1])
 @pytest.mark.parametrize("length", [2, 32, 33, 34, 65, 90])
 def test_every_token_after_the_first_is_scored_once(stride, length, monkeypatch):
-    monkeypatch.setattr(scoring, "TOKENS_PER_BATCH", 64)
+    monkeypatch.setattr(scoring, "TOKENS_PER_PASS", 64)
     model, text = random_model(vocab_size=characters().vocab_size), TEXT[-length:]
     score = LanguageModel(model, characters()).score(text, stride)
     expected = float(one_by_one(model, characters().encode(text), stride).sum())

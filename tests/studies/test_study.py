@@ -14,8 +14,6 @@ from scipy import stats
 
 import ablatory
 from ablatory import InputError
-from ablatory.config.schema import ModelConfig
-from ablatory.model.build import build_model
 from ablatory.runs.folder import RunFolder
 from ablatory.studies.timing import parse_budget
 from ablatory.studies.tuning import MOST_EXTENSIONS, search
@@ -202,137 +200,6 @@ def test_a_users_ffn_joins_and_an_edit_retrains_it_alone(small_dataset, tmp_path
     assert [name[:4] for name in logs(tmp_path / "out").keys() - before.keys()] == ["mine"] * 2
 
 
-OWN_PARTS = """
-import torch
-from torch import nn
-
-class Same(nn.Module):
-    def __init__(self, width, hidden):
-        super().__init__()
-        self.up, self.down = nn.Linear(width, hidden), nn.Linear(hidden, width)
-    def forward(self, x):
-        return self.down(self.up(x).relu())
-
-class Renamed(nn.Module):
-    def __init__(self, width, hidden):
-        super().__init__()
-        self.net = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width))
-        nn.init.constant_(self.net[0].bias, 0.5)
-
-class Peeks(Same):
-    def reset_parameters(self):
-        nn.init.zeros_(self.down.weight)
-    def forward(self, x):
-        return super().forward(x.roll(-1, 1))
-
-class Shared(Same):
-    def __init__(self, width, hidden):
-        super().__init__(width, hidden)
-        self.again = self.up
-        print("built")
-
-class Float32Only(Same):
-    def forward(self, x):
-        return torch.lerp(super().forward(x), x, self.down.bias)
-
-class Lists(Same):
-    def __init__(self, width, hidden):
-        super().__init__(width, hidden)
-        self.known, self.experts = [self.up], {"a": [nn.Linear(width, width)]}
-
-class Bare(Same):
-    def __init__(self, width, hidden):
-        super().__init__(width, hidden)
-        self.gain = torch.ones(width, requires_grad=True)
-
-class Scaled(Same):
-    def __init__(self, width, hidden):
-        super().__init__(width, hidden)
-        self.gain = nn.Parameter(torch.ones(width)) * 0.5
-
-class Projects(Same):
-    def __init__(self, width, hidden):
-        super().__init__(width, hidden)
-        self.fixed = torch.randn(width)
-
-class Turns(Same):
-    def __init__(self, width, hidden):
-        super().__init__(width, hidden)
-        self.turn = torch.polar(torch.ones(width), torch.arange(width).float())
-        self.register_buffer("fixed", torch.randn(width))
-        self.up = nn.utils.spectral_norm(self.up)
-    def forward(self, x):
-        return super().forward((x * self.turn).imag + self.fixed)
-
-class Slips(Same):
-    def forward(self, x):
-        return F.relu(x)
-
-class Narrows(Same):
-    def forward(self, x):
-        return self.up(x)
-
-class RunningMean(nn.Module):
-    def __init__(self, width, heads):
-        super().__init__()
-        self.out = nn.Linear(width, width)
-    def forward(self, x):
-        return self.out(x.cumsum(1) / torch.arange(1, x.shape[1] + 1, device=x.device)[:, None])
-
-class Squash(nn.Module):
-    def __init__(self, width):
-        super().__init__()
-        self.gain = nn.Parameter(torch.ones(width))
-    def forward(self, x):
-        return self.gain * x.tanh()
-"""
-
-
-def test_own_modules_get_the_built_in_start_unless_they_chose_one(tmp_path):
-    (tmp_path / "own.py").write_text(OWN_PARTS)
-    config = ModelConfig(layers=8, vocab_size=9, ffn=f"{tmp_path / 'own.py'}:Renamed")
-    up, _, down = build_model(config, 0).blocks[0].ffn.net
-    assert [up.weight.std().item(), down.weight.std().item()] == pytest.approx([0.02, 0.005], 0.05)
-    assert (up.bias == 0.5).all() and (down.bias == 0).all()
-
-
-def test_own_parts(study, tmp_path, capsys):
-    (tmp_path / "own.py").write_text(OWN_PARTS)
-    results = study(
-        variants={
-            "relu": {"model.activation": "relu"},
-            "same": {"model.ffn": "own.py:Same"},
-            "shared": {"model.ffn": "own.py:Shared"},
-            "others": {"model.attention": "own.py:RunningMean", "model.norm": "own.py:Squash"},
-        }
-    )
-    assert results["same"]["val_loss"] == results["relu"]["val_loss"]
-    assert results["others"]["params"] == pytest.approx(results["relu"]["params"], rel=0.01)
-    assert results["shared"]["val_loss"] == results["relu"]["val_loss"]
-    assert capsys.readouterr().out == ""
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("Peeks", "not causal"),
-        ("Narrows", "same shape"),
-        ("Float32Only", "system.dtype=float32"),
-        ("Lists", "self.experts would never be trained"),
-        ("Bare", "self.gain would never be trained"),
-        ("Scaled", "self.gain would never be trained"),
-        ("Projects", "a checkpoint would lose"),
-        ("Slips", r"'F' is not defined, in line \d+\.$"),
-        ("Absent", "defines no"),
-    ],
-)
-def test_unsound_parts_are_refused(study, tmp_path, name, message):
-    (tmp_path / "own.py").write_text(OWN_PARTS)
-    variants = {"a": {}, "b": {"model.ffn": f"own.py:{name}"}}
-    with pytest.raises(InputError, match=message):
-        study("system.dtype=bfloat16", variants=variants, plan=True)
-
-
 def test_a_plan_counts_finished_runs_and_changes_nothing(study, documents, tmp_path, capsys):
     def files():
         return {path: path.read_bytes() for path in tmp_path.glob("out/**/*") if path.is_file()}
@@ -398,11 +265,3 @@ def test_runs_are_repeated_when_their_starting_model_has_changed(study, small_da
     moved = (tmp_path / "start").rename(tmp_path / "moved")
     study(f"train.init_from={moved}", variants=variants)
     assert logs(tmp_path / "out") == before
-
-
-def test_a_users_tensors_and_hooks_survive_loading(small_dataset, tmp_path):
-    (tmp_path / "own.py").write_text(OWN_PARTS)
-    settings = [f"model.ffn={tmp_path / 'own.py'}:Turns", "system.dtype=float32"]
-    run = ablatory.train("debug", data=small_dataset, out=tmp_path / "run", overrides=settings)
-    scored = ablatory.evaluate(tmp_path / "run", small_dataset, trust_code=True)
-    assert scored["loss"] == pytest.approx(run["best_val_loss"], abs=1e-4)

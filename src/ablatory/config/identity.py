@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from pathlib import Path
+import re
+from collections.abc import Mapping
 
+from ablatory.config.code import Code, read_code
 from ablatory.config.loading import Settings
 from ablatory.config.schema import RunConfig
-from ablatory.errors import InputError
 
 # These change speed, memory or reporting. They change the weights by rounding at most.
 _INCIDENTAL = (
@@ -20,27 +21,42 @@ _INCIDENTAL = (
 )
 
 
-def read_code(path: str) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path} ({error.strerror}). Check the path.") from None
+# Keys that version 0.1 lacked. At these values they stay out of an ID, so that it does not change.
+LATER_KEYS = {
+    "model.block": "pre",
+    "model.output": "linear",
+    "model.module": "gpt",
+    "train.loss": "cross_entropy",
+}
 
 
-def defining_settings(config: RunConfig) -> Settings:
+def code_digests(named: Mapping[str, re.Match[str]]) -> tuple[str, ...]:
+    return tuple(read_code(match["file"]).digest for match in named.values() if match["file"])
+
+
+def defining_settings(config: RunConfig, neighbours: bool = True) -> Settings:
     """The settings of a resolved configuration that decide the result."""
     settings = {k: v for k, v in config.settings().items() if not k.startswith(_INCIDENTAL)}
     settings["system.dtype"] = config.system.dtype
     settings["train.seed"] = config.seed
     del settings["train.seed_offset"]
-    for part, match in config.model.custom_parts.items():
-        digest = hashlib.sha256(read_code(match["file"])).hexdigest()[:12]
-        settings[f"model.{part}"] = f"{match['name']} in code {digest}"
+    for key, match in config.user_code.items():
+        if match["file"]:
+            code = read_code(match["file"])
+            code = code if neighbours else Code(code.main, {code.main: code.files[code.main]})
+            settings[key] = f"{match['name']} in code {code.digest}"
     if config.train.patience:
         settings["train.eval_every"] = config.train.eval_every
     if config.optim.name != "muon":
         del settings["optim.muon_lr_scale"], settings["optim.muon_momentum"]
-    return settings
+    # A study may set an option for all variants, of which only some have code to take it.
+    takers = {"model" if key.startswith("model.") else "optim" for key in config.user_code}
+    idle = tuple(f"{section}.options." for section in {"model", "optim"} - takers)
+    return {
+        key: value
+        for key, value in settings.items()
+        if not key.startswith(idle) and (key, value) not in LATER_KEYS.items()
+    }
 
 
 def run_id(config: RunConfig, data_fingerprint: str) -> str:

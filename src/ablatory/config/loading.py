@@ -6,13 +6,13 @@ Settings travel as one flat dictionary with dotted keys until they are validated
 import difflib
 import re
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from ablatory.config.schema import CUSTOM_PART, PARTS, RUN_KEYS, SECTIONS, RunConfig
+from ablatory.config.schema import CODE, CODE_KEYS, OPTION, RUN_KEYS, SECTIONS, RunConfig
 from ablatory.config.yaml_files import parse_yaml, read_yaml
 from ablatory.errors import InputError
 from ablatory.files import user_path
@@ -47,10 +47,12 @@ def find_file(source: str | Path, kind: str, folder: Path = Path()) -> Path:
 
 def require_known(key: str, known: Iterable[str]) -> None:
     known = list(known)
-    if key in known:
+    if key in known or (OPTION.fullmatch(key) and "model.width" in known):
         return
     if (glued := re.split("[:=]", key, maxsplit=1))[0] in known:
         raise InputError(f"Write {key} as `{glued[0]}: {glued[1].strip()}`, with the space.")
+    if ".option" in key:
+        raise InputError(f"Write {key} as model.options.NAME or optim.options.NAME, with a value.")
     close = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
     close = close or difflib.get_close_matches(key, known, n=1)
     hint = f"Did you mean {close[0]}?" if close else "`ablatory presets --keys` lists them all."
@@ -69,7 +71,7 @@ def flatten(nested: Any, folder: Path = Path()) -> Settings:
             entries = {f"{name}.{key}": value for key, value in (content or {}).items()}
         else:
             raise InputError(f"{name} is a section. Set one of its keys, as {name}.KEY.")
-        for key, value in entries.items():
+        for key, value in _with_options_apart(entries):
             require_known(key, RUN_KEYS)
             if key in flat:
                 raise InputError(f"{key} is set twice. Keep one.")
@@ -77,11 +79,23 @@ def flatten(nested: Any, folder: Path = Path()) -> Settings:
     return flat
 
 
+def _with_options_apart(entries: Settings) -> Iterator[tuple[str, Any]]:
+    for key, value in entries.items():
+        if key in ("model.options", "optim.options") and isinstance(value, Mapping | None):
+            yield from ((f"{key}.{name}", option) for name, option in (value or {}).items())
+        else:
+            yield key, value
+
+
 def _anchored(key: str, value: Any, folder: Path) -> Any:
     if isinstance(value, Path):
         return str(value)
-    is_part = key in [f"model.{part}" for part in PARTS] and isinstance(value, str)
-    if is_part and (match := CUSTOM_PART.fullmatch(value)):
+    if key in CODE_KEYS and callable(value):
+        from ablatory.config.objects import reference_to
+
+        return reference_to(value)
+    match = key in CODE_KEYS and isinstance(value, str) and CODE.fullmatch(value)
+    if match and match["file"]:
         return f"{(folder / user_path(match['file'])).absolute()}:{match['name']}"
     is_file = key in ("train.init_from", "data.tokenizer") and isinstance(value, str)
     return str(folder / value) if is_file and (folder / value).exists() else value
@@ -160,8 +174,11 @@ def validate(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
 def to_config(settings: Settings) -> RunConfig:
     nested: dict[str, dict[str, Any]] = {name: {} for name in SECTIONS}
     for dotted, value in settings.items():
-        section, key = dotted.split(".")
+        section, key = dotted.split(".", 1)
         if value is None:
+            continue
+        if option := OPTION.fullmatch(dotted):
+            nested[section].setdefault("options", {})[option["name"]] = value
             continue
         can_be_unset = SECTIONS[section].model_fields[key].default is None
         nested[section][key] = None if can_be_unset and value in ("none", "None") else value

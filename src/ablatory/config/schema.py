@@ -2,12 +2,15 @@
 
 import re
 from contextlib import suppress
+from operator import attrgetter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-CUSTOM_PART = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
-PARTS = ("ffn", "attention", "norm")
+CODE = re.compile(r"(?:(?P<file>.+\.py)|(?P<package>[A-Za-z_][\w.]*)):(?P<name>\w+)")
+PARTS = ("module", "block", "ffn", "attention", "norm", "output")
+CODE_KEYS = (*(f"model.{part}" for part in PARTS), "optim.name", "optim.schedule", "train.loss")
+OPTION = re.compile(r"(?P<section>model|optim)\.options\.(?P<name>[^\W\d]\w*)")
 
 
 def _whole_number(value: Any) -> Any:
@@ -17,10 +20,27 @@ def _whole_number(value: Any) -> Any:
     return value
 
 
-def _builtin_or_custom(*builtin: str) -> AfterValidator:
+def _option(value: Any) -> Any:
+    """An option has no declared type, so text is read as the number or the yes that it spells."""
+    if isinstance(value, dict):
+        return {str(key): _option(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_option(item) for item in value]
+    if hasattr(value, "tolist"):  # NumPy's
+        return _option(value.tolist())
+    if isinstance(value, str):
+        if re.fullmatch(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?", value, re.IGNORECASE):
+            return _option(float(value) if re.search("[.eE]", value) else int(value))
+        return {"true": True, "false": False}.get(value.lower(), value)
+    if value is None or (isinstance(value, int | float) and abs(value) < float("inf")):
+        return value
+    raise ValueError("should hold finite numbers, true, false, text, or lists of them")
+
+
+def _builtin_or_custom(*builtin: str, kind: str = "Class") -> AfterValidator:
     def check(value: str) -> str:
-        if value not in builtin and not CUSTOM_PART.fullmatch(value):
-            raise ValueError(f"should be {', '.join(builtin)} or file.py:Class")
+        if value not in builtin and not CODE.fullmatch(value):
+            raise ValueError(f"should be {', '.join(builtin)} or file.py:{kind}")
         return value
 
     return AfterValidator(check)
@@ -31,6 +51,7 @@ Count = Annotated[Whole, Field(ge=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[float, Field(gt=0, le=1e9)]
 NonNegative = Annotated[float, Field(ge=0, le=1e9)]
+Options = Annotated[dict[str, Any], BeforeValidator(_option)]
 Activation = Literal["relu", "gelu", "gelu_exact", "silu", "relu2", "sigmoid", "identity"]
 
 
@@ -45,6 +66,9 @@ class Section(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+    def __hash__(self) -> int:
+        return hash(tuple(str(value) for value in vars(self).values() if type(value) is not dict))
 
 
 class DataConfig(Section):
@@ -102,6 +126,14 @@ class ModelConfig(Section):
     output projections at zero."""
     vocab_size: Count | None = None
     """Taken from the data, or from the starting model."""
+    block: Annotated[str, _builtin_or_custom("pre")] = "pre"
+    """`pre` normalises the input of the attention, and then of the FFN; or `file.py:Class`."""
+    output: Annotated[str, _builtin_or_custom("linear")] = "linear"
+    """The layer that gives the logits: `linear` or `file.py:Class`."""
+    module: Annotated[str, _builtin_or_custom("gpt")] = "gpt"
+    """The whole model: `gpt` or `file.py:Class`."""
+    options: Options = Field(default_factory=dict)
+    """`model.options.NAME` goes to each constructor of yours that has a parameter of that name."""
 
     @property
     def hidden(self) -> int:
@@ -113,7 +145,7 @@ class ModelConfig(Section):
 
     @property
     def custom_parts(self) -> dict[str, re.Match[str]]:
-        matches = {part: CUSTOM_PART.fullmatch(getattr(self, part)) for part in PARTS}
+        matches = {part: CODE.fullmatch(getattr(self, part)) for part in PARTS}
         return {part: match for part, match in matches.items() if match}
 
     @model_validator(mode="after")
@@ -135,14 +167,17 @@ class ModelConfig(Section):
 class OptimConfig(Section):
     """The optimizer and its schedule."""
 
-    name: Literal["adamw", "muon"] = "adamw"
-    """`muon` applies to the blocks' matrices, and leaves the rest to AdamW."""
+    name: Annotated[str, _builtin_or_custom("adamw", "muon")] = "adamw"
+    """`muon` applies to the hidden matrices, and leaves the rest to AdamW. Any other optimizer
+    is `file.py:Class` or `package:Class`."""
     lr: float = Field(default=1e-3, gt=0, le=1e30)
     """Peak learning rate of AdamW. The other rates are multiples of it."""
     min_lr: NonNegative | None = None
     """The rate after decay. Unset: a tenth of `lr` for `cosine`, a fiftieth for `linear`."""
-    schedule: Literal["cosine", "linear", "constant"] = "cosine"
-    """Shape of the decay. `constant` switches it off."""
+    schedule: Annotated[
+        str, _builtin_or_custom("cosine", "linear", "constant", kind="function")
+    ] = "cosine"
+    """Shape of the decay: `cosine`, `linear`, `constant` or `file.py:function`."""
     warmup_steps: Whole = 20
     """Steps of linear warm-up, shortened to a third of `decay_steps` if they are more."""
     hold: Fraction = 0.0
@@ -163,6 +198,9 @@ class OptimConfig(Section):
     """The rate of untied embeddings as a multiple of `lr`."""
     reference_batch: Count | None = None
     """The batch that `lr` suits. When set, rates are scaled by sqrt(train.batch / this)."""
+    options: Options = Field(default_factory=dict)
+    """`optim.options.NAME` goes to your optimizer, schedule or loss, where it has a parameter of
+    that name."""
 
 
 class TrainConfig(Section):
@@ -182,6 +220,9 @@ class TrainConfig(Section):
     """Decides initial values, batch order and dropout."""
     seed_offset: Whole = 0
     """Added to the seed, so that a study can compare a model with itself."""
+    loss: Annotated[str, _builtin_or_custom("cross_entropy", kind="function")] = "cross_entropy"
+    """What is trained on: `cross_entropy` or `file.py:function`. Held-out loss is always
+    cross-entropy."""
     eval_every: Count | None = None
     """Steps between evaluations. Unset: up to 20, as many as cost about 6% of the run."""
     eval_tokens: Count = 1_048_576
@@ -248,12 +289,25 @@ class RunConfig(Section):
     def tokens_per_step(self) -> int:
         return self.train.batch * self.model.context
 
+    @property
+    def user_code(self) -> dict[str, re.Match[str]]:
+        """The keys that name a user's code, each with its `file` or `package`, and its `name`."""
+        matches = {key: CODE.fullmatch(attrgetter(key)(self)) for key in CODE_KEYS}
+        return {key: match for key, match in matches.items() if match}
+
     def settings(self) -> dict[str, Any]:
         """The configuration under dotted keys."""
-        sections = self.model_dump(mode="json")
         return {
-            f"{name}.{key}": value for name in sections for key, value in sections[name].items()
+            key: value
+            for name in SECTIONS
+            for key, value in dotted(name, getattr(self, name)).items()
         }
+
+
+def dotted(name: str, section: Section) -> dict[str, Any]:
+    values = section.model_dump(mode="json")
+    options = {f"options.{key}": value for key, value in values.pop("options", {}).items()}
+    return {f"{name}.{key}": value for key, value in (values | options).items()}
 
 
 SECTIONS: dict[str, type[Section]] = {
@@ -263,4 +317,9 @@ SECTIONS: dict[str, type[Section]] = {
     "train": TrainConfig,
     "system": SystemConfig,
 }
-RUN_KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
+RUN_KEYS = [
+    f"{name}.{key}"
+    for name, section in SECTIONS.items()
+    for key in section.model_fields
+    if key != "options"
+]

@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 from ablatory.config.schema import RunConfig
+from ablatory.runtime.system import autocast, inference
 from ablatory.training.feed import Feed
-from ablatory.training.soundness import LEAK_TOLERANCE, future_leak, try_own_parts
+from ablatory.training.soundness import LEAK_TOLERANCE, future_leak, try_own_code
 from ablatory.training.starting import starting_model
 from ablatory.training.step import GroupStep, Learner
 
@@ -15,8 +16,7 @@ OVERFIT_STEPS = 500
 
 
 def run_checks(config: RunConfig, feed: Feed) -> list[dict[str, Any]]:
-    if config.model.custom_parts:
-        try_own_parts(config)
+    try_own_code(config)
     leak = future_leak(config.model)
     uniform = math.log(config.model.vocab_size or 1)
     batch = feed.batch_at(config.seed, 0)[: max(1, 256 // config.model.context)]
@@ -26,11 +26,15 @@ def run_checks(config: RunConfig, feed: Feed) -> list[dict[str, Any]]:
         optim=config.optim.replace(weight_decay=0.0),
         train=config.train.replace(batch=len(batch)),
     )
-    group_step = GroupStep([Learner(starting_model(config), config)])
+    learner = Learner(starting_model(config), config)
+    group_step = GroupStep([learner])
     losses: list[float] = []
     for step in range(OVERFIT_STEPS):
         rate = config.optim.lr * min(1, (step + 1) / 10)
-        losses.append(float(group_step(step, [batch], [rate])[0, 0]))
+        # Measured apart, since the loss that is trained on may hold more than cross-entropy.
+        with inference(learner.model, config.system), autocast(config.system):
+            losses.append(float(learner.model.token_losses(batch[:, :-1], batch[:, 1:]).mean()))
+        group_step(step, [batch], [rate])
         if not losses[-1] >= OVERFITTED_LOSS * uniform:
             break
     gap = losses[0] - uniform

@@ -16,6 +16,7 @@ from ablatory.diagnostics.range_test import range_test
 from ablatory.files import user_path, writing
 from ablatory.runtime.auto import choose_system, describe_system
 from ablatory.runtime.system import process_settings
+from ablatory.training.effects import require_effective
 from ablatory.training.feed import Feed
 from ablatory.training.request import Data, Request, open_data
 from ablatory.training.resolve import resolve
@@ -32,6 +33,7 @@ def _trial(
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         request, dataset = open_data(Request.of(source, overrides), data, Path(scratch) / "data")
         config = choose_system(resolve(request, dataset), runs=0 if brief else 1)
+        require_effective(request.typed, [config])
         say(f"Using {describe_system(config.system)}.")
         with process_settings(config.system):
             yield config, Feed(dataset, config)

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from ablatory.data.batches import IGNORE, Indices, ScoringWindows, Span, Tokens
 from ablatory.data.tokenizer import Tokenizer
 from ablatory.errors import InputError
-from ablatory.model.gpt import GPT
-from ablatory.model.kernels.lean import lean
+from ablatory.model.interface import Model
+from ablatory.runtime.hardware import is_out_of_memory
 from ablatory.runtime.options import NOT_A_NUMBER, require_count
+from ablatory.runtime.parallel import ALONE, World
 
-TOKENS_PER_BATCH = 2048
+TOKENS_PER_PASS = 4096
+GPU_VALUES_PER_PASS = 2**24  # tokens × hidden size; smaller passes would leave a GPU waiting
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,32 +62,50 @@ class Score:
 
 
 class Scorer:
-    """Scores every token after the first exactly once, in windows that start `stride` apart.
+    """The one scorer: of held-out text in training, and of any text afterwards."""
 
-    Where windows overlap, a token is scored in the one that sees most of the text before it.
-    """
-
-    def __init__(self, model: GPT, tokenizer: Tokenizer | None, stride: int | None = None) -> None:
-        self.model = model
-        self._features = lean(model).features
-        self.stride = model.config.context if stride is None else stride
-        require_count("--stride", self.stride, most=model.config.context)
+    def __init__(self, model: Model, tokenizer: Tokenizer | None, world: World = ALONE) -> None:
+        """The caller chooses the model's mode and precision. `world` shares out each pass."""
+        self.model, self.world, config = model, world, model.config
         sizes = tokenizer.token_bytes() if tokenizer else np.zeros(0, np.int64)
-        self._token_bytes = np.pad(sizes, (0, max(0, model.head.out_features - len(sizes))))
+        self._token_bytes = np.pad(sizes, (0, max(0, (config.vocab_size or 0) - len(sizes))))
+        on_cpu = model.device.type == "cpu"
+        self._tokens_per_pass = TOKENS_PER_PASS if on_cpu else GPU_VALUES_PER_PASS // config.hidden
 
     def score(
         self,
         tokens: Tokens,
         spans: Sequence[Span] = (),
         advance: Callable[[int], None] = lambda _: None,
+        stride: int | None = None,
     ) -> tuple[Score, list[Score]]:
-        """The total, and each span's share of it. `advance` hears of each batch's token count."""
+        """Every token after the first exactly once, in windows that start `stride` apart.
+
+        Where windows overlap, a token is scored in the one that sees most of the text before it.
+        """
+        stride = self.model.config.context if stride is None else stride
+        require_count("--stride", stride, most=self.model.config.context)
+        context = max(1, min(self.model.config.context, len(tokens) - 1))
+        overlap = max(context - stride, 0)
+        starts = np.arange(0, len(tokens) - 1 - overlap, context - overlap)
+        windows = ScoringWindows(tokens, context, starts, np.full_like(starts, len(tokens)), False)
+        total, shares = self.score_windows(windows, spans, advance, overlap)
+        if not math.isfinite(total.nats):
+            raise InputError(NOT_A_NUMBER)
+        return total, shares
+
+    def score_windows(
+        self,
+        windows: ScoringWindows,
+        spans: Sequence[Span] = (),
+        advance: Callable[[int], None] = lambda _: None,
+        overlap: int = 0,
+    ) -> tuple[Score, list[Score]]:
+        """The total, and each span's share of it. `advance` hears of each pass's token count."""
         total, shares = Score(), [Score()] * len(spans)
         edges = np.array(spans, dtype=np.int64).reshape(-1, 2)
-        for positions, losses in self._losses(tokens):
-            if not np.isfinite(losses).all():
-                raise InputError(NOT_A_NUMBER)
-            sizes = self._token_bytes[tokens[positions]]
+        for positions, losses in self.token_losses(windows, overlap):
+            sizes = self._token_bytes[windows.tokens[positions]]
             total += Score.of(losses, sizes)
             cuts = positions.searchsorted(edges)
             for span in np.flatnonzero(cuts[:, 1] > cuts[:, 0]):
@@ -94,23 +114,32 @@ class Scorer:
             advance(len(positions))
         return total, shares
 
-    @torch.inference_mode()
-    def _losses(self, tokens: Tokens) -> Iterator[tuple[Indices, NDArray[np.float32]]]:
-        """Yield the positions of a batch's targets, and their losses."""
-        if len(tokens) < 2:
-            return
-        model, device = self.model, self.model.head.weight.device
-        context = min(model.config.context, len(tokens) - 1)
-        overlap = max(context - self.stride, 0)
-        starts = np.arange(0, len(tokens) - 1 - overlap, context - overlap)
-        windows = ScoringWindows(tokens, context, starts, np.full_like(starts, len(tokens)), False)
-        batch = max(1, TOKENS_PER_BATCH // context)
-        for first in range(0, len(windows), batch):
-            rows = slice(first, first + batch)
+    def token_losses(
+        self, windows: ScoringWindows, overlap: int = 0
+    ) -> Iterator[tuple[Indices, NDArray[np.float32]]]:
+        """Yield the positions of each pass's targets, and their losses."""
+        first = 0
+        while first < len(windows):
+            size = max(1, self._tokens_per_pass // windows.context)
+            rows = slice(first, first + size * self.world.size)
             inputs, targets = windows.read(rows)
-            targets[starts[rows] > 0, :overlap] = IGNORE
+            targets[windows.starts[rows] > 0, :overlap] = IGNORE
+            try:
+                losses = self._pass(inputs, targets)
+            except (RuntimeError, MemoryError) as error:  # a CUDA graph holds the step's memory
+                if size == 1 or self.world.size > 1 or not is_out_of_memory(error):
+                    raise
+                self._tokens_per_pass //= 2
+                continue
             row, column = np.nonzero(targets != IGNORE)
-            features = self._features(torch.tensor(inputs, device=device))
-            wanted = torch.tensor(targets[row, column], device=device)
-            losses = model.head.token_losses(features[row, column], wanted)
-            yield starts[rows][row] + column + 1, losses.cpu().numpy()
+            yield windows.starts[rows][row] + column + 1, losses[row, column]
+            first = rows.stop
+
+    @torch.no_grad()
+    def _pass(self, inputs: Indices, targets: Indices) -> NDArray[np.float32]:
+        world, device = self.world, self.model.device
+        own = world.own_rows(*(torch.tensor(ids, device=device) for ids in (inputs, targets)))
+        own_losses = self.model.token_losses(*own)
+        losses = own_losses.new_zeros(world.size, *own_losses.shape)
+        losses[world.rank] = own_losses
+        return world.sum(losses).flatten(0, 1).cpu().numpy()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,12 @@ from ablatory.evaluation.scoring import Score, Scorer
 from ablatory.files import user_path
 from ablatory.interop.sources import open_model
 from ablatory.interop.stored import StoredModel
+from ablatory.model.kernels.lean import lean
 from ablatory.runs.checkpoints import Which
-from ablatory.runtime.options import choose_placement
+from ablatory.runtime.options import choose_placement, require_count
 
 Scores = dict[str, Score]
+Scoring = Callable[..., tuple[Score, list[Score]]]
 
 
 def evaluate(
@@ -58,7 +61,11 @@ def evaluate(
         stored = _with_tokenizer_of(dataset, stored)
     else:
         stored.require_tokenizer()
-    scorer = Scorer(stored.build_on(*placement), stored.tokenizer, stride)
+    stride = stored.config.context if stride is None else stride
+    require_count("--stride", stride, most=stored.config.context)
+    scorer = partial(
+        Scorer(lean(stored.build_on(*placement)), stored.tokenizer).score, stride=stride
+    )
     if dataset:
         target = stored.tokenizer if retokenize else None
         total, documents = _score_split(scorer, dataset, split, target)
@@ -73,7 +80,7 @@ def evaluate(
         "model": stored.name,
         "split": split if dataset else None,
         "context": stored.config.context,
-        "stride": scorer.stride,
+        "stride": stride,
         "documents": [{"source": name, **score.as_dict()} for name, score in documents.items()],
     }
 
@@ -109,7 +116,7 @@ def _with_tokenizer_of(dataset: Dataset, stored: StoredModel) -> StoredModel:
 
 
 def _score_split(
-    scorer: Scorer, dataset: Dataset, split: str, target: Tokenizer | None
+    scorer: Scoring, dataset: Dataset, split: str, target: Tokenizer | None
 ) -> tuple[Score, Scores]:
     """The split is one sequence, as in training, so the total is the run's own held-out loss."""
     tokens: Tokens = getattr(dataset, split)
@@ -126,7 +133,7 @@ def _score_split(
         moved = dict(zip(edges, np.cumsum([0, *map(len, pieces)]).tolist(), strict=True))
         tokens, spans = np.concatenate(pieces), [(moved[a], moved[b]) for a, b in spans]
     with _progress() as track:
-        total, shares = scorer.score(tokens, spans, track(split, len(tokens)))
+        total, shares = scorer(tokens, spans, track(split, len(tokens)))
     return total, {name: share for (name, _, _), share in zip(documents, shares, strict=True)}
 
 
@@ -142,7 +149,7 @@ def _retokenized(tokens: Tokens, source: Tokenizer, target: Tokenizer) -> Tokens
 
 
 def _score_texts(
-    scorer: Scorer, tokenizer: Tokenizer, texts: Iterable[tuple[str, str]]
+    scorer: Scoring, tokenizer: Tokenizer, texts: Iterable[tuple[str, str]]
 ) -> tuple[Score, Scores]:
     """Each text is scored alone. The records of one file are added up."""
     scores: Scores = defaultdict(Score)
@@ -152,7 +159,7 @@ def _score_texts(
                 ids = np.array(tokenizer.encode(text), dtype=np.int64)
             except InputError as error:
                 raise InputError(f"{source}: {error}") from None
-            scores[source] += scorer.score(ids, advance=track(source, len(ids)))[0]
+            scores[source] += scorer(ids, advance=track(source, len(ids)))[0]
     return sum(scores.values(), Score()), scores
 
 

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from ablatory.config.schema import ModelConfig
+from ablatory.model.context import Cache
 from ablatory.model.gpt import GPT
+from ablatory.model.interface import Model
 from ablatory.model.kernels.lean import lean
-from ablatory.model.layers import KVCache
+from ablatory.model.measure import trial_tokens
 
 NUMBERS_PER_BATCH = 2**28  # 1 GB in float32
 
@@ -21,8 +23,27 @@ def samples_per_batch(config: ModelConfig, length: int) -> int:
 
 
 @torch.inference_mode()
+def supports_cache(model: Model) -> bool:
+    """A user's part may mix positions in ways that the cache does not hold, so it is tried."""
+    if not model.config.custom_parts or not isinstance(model, GPT):
+        return isinstance(model, GPT)
+    tolerance = 1e-4 if next(model.parameters()).dtype == torch.float32 else 0.02
+    for tokens in (trial_tokens(model)[:, :4], trial_tokens(model)):
+        cache, length = Cache(tokens.shape[1]), tokens.shape[1]
+        pieces = tokens.tensor_split(list(range(max(1, length - 3), length)), 1)
+        try:
+            found = torch.stack([model.next_logits(piece, cache) for piece in pieces], 1)
+            expected = model(tokens)[:, -len(pieces) :]
+        except Exception:
+            return False
+        if not (found - expected).abs().max() <= tolerance * expected.std():
+            return False
+    return True
+
+
+@torch.inference_mode()
 def continue_tokens(
-    model: GPT,
+    model: Model,
     prompt: list[int],
     choose: Callable[[Tensor], list[int]],
     tokens: int,
@@ -35,18 +56,17 @@ def continue_tokens(
     Positions count from the window's start, so moving the window spoils the cache. A full window
     therefore jumps `stride` tokens, and is read again only that often.
     """
-    context, device = model.config.context, model.head.weight.device
+    context, device = model.config.context, model.device
     model = lean(model)
     window = [prompt[-context:] for _ in range(samples)]
-    caches: list[KVCache] | None = None
+    cache: Cache | None = None
     for remaining in range(tokens, 0, -1):
         if len(window[0]) > context:
-            window, caches = [row[stride:] for row in window], None
-        unread = [row[-1:] for row in window] if caches else window
-        if cached and not caches:
-            caches = [KVCache(min(context, len(window[0]) + remaining)) for _ in model.blocks]
-        features = model.features(torch.tensor(unread, device=device), caches)
-        chosen = choose(model.head(features[:, -1]))
+            window, cache = [row[stride:] for row in window], None
+        unread = [row[-1:] for row in window] if cache else window
+        if cached and not cache:
+            cache = Cache(min(context, len(window[0]) + remaining))
+        chosen = choose(model.next_logits(torch.tensor(unread, device=device), cache))
         for row, token in zip(window, chosen, strict=True):
             row.append(token)
         yield chosen

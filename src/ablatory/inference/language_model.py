@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -12,12 +13,12 @@ from torch import Tensor
 from ablatory.data.tokenizer import Tokenizer
 from ablatory.errors import InputError
 from ablatory.evaluation.scoring import Score, Scorer
-from ablatory.inference.generation import continue_tokens, samples_per_batch
+from ablatory.inference.generation import continue_tokens, samples_per_batch, supports_cache
 from ablatory.inference.sampling import Sampler
 from ablatory.inference.streaming import TextStream
 from ablatory.interop.sources import open_model
-from ablatory.model.build import supports_cache
-from ablatory.model.gpt import GPT
+from ablatory.model.interface import Model
+from ablatory.model.kernels.lean import lean
 from ablatory.runs.checkpoints import Which
 from ablatory.runtime.options import choose_placement, require_count
 
@@ -62,10 +63,14 @@ class _Draft:
 
 
 class LanguageModel:
-    def __init__(self, model: GPT, tokenizer: Tokenizer) -> None:
+    def __init__(self, model: Model, tokenizer: Tokenizer) -> None:
         """`model` is not copied, and is put in evaluation mode."""
         self.model = model.eval()
         self.tokenizer = tokenizer
+
+    @cached_property
+    def _supports_cache(self) -> bool:
+        return supports_cache(self.model)
 
     def generate(self, prompt: str = "", tokens: int = 200, **options: Any) -> str:
         """The text that follows the prompt. The options are those of `sample`."""
@@ -100,7 +105,7 @@ class LanguageModel:
         ids = self.tokenizer.encode(prompt) or self._opening()
         drafts = [_Draft(index, self.tokenizer, ids, seed, on_text) for index in range(samples)]
         end = self.tokenizer.eot_id if stop else None
-        cached = cache and supports_cache(self.model)
+        cached = cache and self._supports_cache
 
         def finish(batch: list[_Draft]) -> None:
             def choose(logits: Tensor) -> list[int]:
@@ -130,12 +135,12 @@ class LanguageModel:
         ids = np.array(self.tokenizer.encode(text), dtype=np.int64)
         if len(ids) < 2:
             raise InputError(f"Scoring needs two tokens or more, and the text has {len(ids)}.")
-        return Scorer(self.model, self.tokenizer, stride).score(ids)[0]
+        return Scorer(lean(self.model), self.tokenizer).score(ids, stride=stride)[0]
 
     def _opening(self) -> list[int]:
         """What an empty prompt stands for: the start of a document or, failing that, of a line."""
         end = self.tokenizer.eot_id
-        if end is not None and end < self.model.head.out_features:
+        if end is not None and end < (self.model.config.vocab_size or 0):
             return [end]
         return [self.tokenizer.backend.token_to_id("\n") or 0]
 

@@ -76,7 +76,7 @@ def _open(source: str | Path, checkpoint: Which, trust_code: bool) -> StoredMode
 def _open_run(path: Path, which: Which, trust_code: bool) -> StoredModel:
     checkpoint = open_checkpoint(path, which)
     run = checkpoint.config()
-    files = sorted({match["file"] for match in run.model.custom_parts.values()})
+    files = sorted({match["file"] or match[0] for match in run.model.custom_parts.values()})
     if files and not trust_code:
         raise InputError(
             f"This model is built by Python code that came with it: {', '.join(files)}. Read it, "

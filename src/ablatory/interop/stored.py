@@ -11,7 +11,7 @@ from ablatory.config.schema import ModelConfig, RunConfig
 from ablatory.data.tokenizer import Tokenizer
 from ablatory.errors import InputError
 from ablatory.model.build import model_with_weights
-from ablatory.model.gpt import GPT
+from ablatory.model.interface import Model
 
 Weights = dict[str, Tensor]
 
@@ -35,13 +35,17 @@ class StoredModel:
         index = self.tokenizer.eot_id if self.tokenizer else None
         return index if index is not None and index < (self.config.vocab_size or 0) else None
 
-    def build(self) -> GPT:
+    def build(self) -> Model:
         """The float32 model, on the CPU and ready for inference."""
         return model_with_weights(self.config, self.weights()).eval()
 
-    def build_on(self, device: torch.device, dtype: torch.dtype) -> GPT:
+    def build_on(self, device: torch.device, dtype: torch.dtype) -> Model:
         # `to(dtype)` would also make a user's complex tensors real.
-        casts = {torch.float32: GPT.float, torch.bfloat16: GPT.bfloat16, torch.float16: GPT.half}
+        casts = {
+            torch.float32: Model.float,
+            torch.bfloat16: Model.bfloat16,
+            torch.float16: Model.half,
+        }
         return casts[dtype](self.build()).to(device)
 
     def require_tokenizer(self) -> Tokenizer:

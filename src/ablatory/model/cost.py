@@ -1,31 +1,85 @@
-"""What a model costs, worked out from its shapes before anything is allocated."""
+"""What a model costs: its parameters, its arithmetic and its memory."""
 
-from dataclasses import dataclass
+import io
+from collections.abc import Callable
+from contextlib import redirect_stderr, suppress
+from functools import cached_property, lru_cache
+from typing import TypeVar
 
-from torch import nn
+import torch
 
+from ablatory.config.identity import code_digests
 from ablatory.config.schema import ModelConfig, RunConfig
-from ablatory.model.build import model_outline
+from ablatory.model.build import build_model, model_outline, trying
+from ablatory.model.interface import Model
+from ablatory.model.measure import measure
+from ablatory.model.roles import roles_of
 
 BYTES_PER_PARAMETER = 16  # the weight, its gradient and two moments, in float32
+OUTLINED_FROM = 20_000_000  # parameters, roughly
+
+Finding = TypeVar("Finding")
 
 
-@dataclass(frozen=True)
+def examine(config: ModelConfig, look: Callable[[Model], Finding]) -> Finding:
+    """Look at a user's model: a large one as an outline, unless its code needs real values."""
+    size = config.width * (12 * config.layers * config.width + (config.vocab_size or 0))
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), redirect_stderr(io.StringIO()):
+        torch.default_generator.manual_seed(0)
+        if size > OUTLINED_FROM:
+            with suppress(Exception):
+                return look(model_outline(config))
+        model = build_model(config, seed=0)
+        with trying(config):
+            return look(model)
+
+
+def _count(model: Model) -> tuple[int, int, int]:
+    """All parameters, those in tables that are only looked up, and those of the output layer."""
+    sizes = [(role, parameter.numel()) for parameter, role in roles_of(model).items()]
+    tables, output = (sum(n for own, n in sizes if own == role) for role in ("embedding", "output"))
+    return sum(n for _, n in sizes), tables, output
+
+
 class Cost:
-    params: int
-    flops_per_token: int  # forward and backward
+    """Built-in blocks are alike and dense, so one outline tells all. A user's model is run."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        self._config = config
+        if config.custom_parts:
+            self.params, self._tables, output = examine(config, _count)
+        else:
+            model = model_outline(config.replace(layers=1))
+            self.params, self._tables, output = _count(model)
+            self.params += (config.layers - 1) * sum(p.numel() for p in model.blocks.parameters())
+        self.non_embedding_params = self.params - self._tables - output
+
+    @cached_property
+    def _work(self) -> tuple[int, int]:
+        config = self._config
+        if config.custom_parts:
+            return examine(config, measure)
+        attention = 12 * config.layers * config.context * config.width
+        return self.params, 6 * (self.params - self._tables) + attention
+
+    @property
+    def active_params(self) -> int:
+        """Those that a token is computed with, on average. Embedding tables count whole."""
+        return self._work[0]
+
+    @property
+    def flops_per_token(self) -> int:
+        """Forward and backward. Attention counts its whole square, as is the custom."""
+        return self._work[1]
 
 
 def cost_of(config: ModelConfig) -> Cost:
-    # Blocks are alike, so one stands for all.
-    model = model_outline(config.replace(layers=1))
-    block = sum(parameter.numel() for parameter in model.blocks.parameters())
-    params = sum(parameter.numel() for parameter in model.parameters())
-    tables = sum(m.weight.numel() for m in model.children() if isinstance(m, nn.Embedding))
-    params += (config.layers - 1) * block
-    multiplied = params - tables + config.tie_embeddings * model.head.weight.numel()
-    attention = 12 * config.layers * config.context * config.width
-    return Cost(params, 6 * multiplied + attention)
+    return _cost(config, code_digests(config.custom_parts))
+
+
+@lru_cache(maxsize=4096)
+def _cost(config: ModelConfig, digests: tuple[str, ...]) -> Cost:
+    return Cost(config)
 
 
 def activation_bytes(config: RunConfig) -> int:

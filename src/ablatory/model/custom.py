@@ -1,54 +1,135 @@
-"""A user's own FFN, attention or norm, given as `file.py:Class`."""
+"""Running a user's own code, given as `file.py:Name` or `package:Name`.
 
-import hashlib
+A file and its neighbours become a package that is named after their content. Two edits of one file
+can therefore be loaded side by side, and an edit is seen even inside one notebook.
+"""
+
+import builtins
+import re
 import sys
 import traceback
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from ablatory.config.identity import read_code
-from ablatory.config.schema import ModelConfig
+from ablatory.config.code import Code, read_code
 from ablatory.errors import InputError
-from ablatory.model.adapters import SIGNATURES, attributes, construct
-from ablatory.model.gpt import Parts
+from ablatory.model.adapters import OWN_CLASSES, attributes
+from ablatory.model.patches import refusing_patches
 
-MODULE_PREFIX = "ablatory_custom_"
-
-
-@cache
-def _execute(file: str, code: bytes) -> ModuleType:
-    """Keyed by content, so that an edit is seen even inside one notebook."""
-    module = ModuleType(f"{MODULE_PREFIX}{hashlib.sha256(code).hexdigest()[:12]}")
-    module.__file__ = file
-    vars(module)["print"] = partial(print, file=sys.stderr)  # standard output is for results
-    sys.modules[module.__name__] = module
-    try:
-        exec(compile(code, file, "exec", dont_inherit=True), module.__dict__)
-    except Exception as error:
-        alone = " It can import installed packages only." * isinstance(error, ImportError)
-        raise InputError(f"{file} failed to load: {describe_failure(error)}.{alone}") from None
-    return module
+PREFIX = "ablatory_custom_"
 
 
-def describe_failure(error: Exception) -> str:
+class _Package(MetaPathFinder, Loader):
+    """Imports the files from memory. Their own `import neighbour` finds this package's copy."""
+
+    def __init__(self, code: Code, folder: Path) -> None:
+        self.name, self.code, self.folder = PREFIX + code.digest, code, folder
+        self.files = {self._module_name(file): file for file in code.files}
+        self.main = self._module_name(code.main)
+        self.neighbours = {name.split(".")[1] for name in self.files if name != self.main}
+        if self.neighbours:  # which may import the main file in turn
+            self.neighbours.add(self.main.split(".")[1])
+
+    def _module_name(self, file: str) -> str:
+        path = file.removesuffix(".py").removesuffix("/__init__")
+        return f"{self.name}.{path.replace('.', '_').replace('/', '.')}"
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        is_package = any(other.startswith(f"{name}.") for other in self.files)
+        if not is_package and name not in self.files:
+            return None
+        return ModuleSpec(name, self, is_package=is_package or "__init__" in self.files[name])
+
+    def exec_module(self, module: ModuleType) -> None:
+        if file := self.files.get(module.__name__):
+            module.__file__ = str(self.folder / file)
+            # Standard output is for results.
+            own = {"__import__": self._import, "print": _print_to_stderr}
+            vars(module)["__builtins__"] = vars(builtins) | own
+            code = compile(self.code.files[file], module.__file__, "exec", dont_inherit=True)
+            exec(code, vars(module))
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        first = name.partition(".")[0]
+        if level or first not in self.neighbours:
+            return __import__(name, globals, locals, fromlist, level)
+        module = __import__(f"{self.name}.{name}", globals, locals, fromlist)
+        return module if fromlist else sys.modules[f"{self.name}.{first}"]
+
+
+def _print_to_stderr(*values: object, **options: Any) -> None:
+    partial(print, file=sys.stderr)(*values, **options)
+
+
+_LOADED: dict[str, ModuleType] = {}
+
+
+def _module(match: re.Match[str]) -> ModuleType:
+    code = read_code(match["file"]) if match["file"] else None
+    key, source = code.digest if code else match["package"], match["file"] or match["package"]
+    if key not in _LOADED:
+        name = match["package"]
+        if code:
+            package = _Package(code, Path(source).parent)
+            sys.meta_path.insert(0, package)
+            name = package.main
+        try:
+            with refusing_patches(source), torch.random.fork_rng(devices=[]), torch.device("cpu"):
+                module = import_module(name)
+        except (Exception, SystemExit) as error:
+            for loaded in [each for each in sys.modules if each.startswith(PREFIX + key)]:
+                del sys.modules[loaded]
+            if isinstance(error, InputError):
+                raise
+            hint = " It can import installed packages, and the files beside it."
+            cause = f"{describe_failure(error)}.{hint * isinstance(error, ImportError)}"
+            raise InputError(f"{source} failed to load: {cause}") from None
+        _LOADED[key] = module
+    return _LOADED[key]
+
+
+def load(key: str, match: re.Match[str], base: type | None = None) -> Any:
+    """What the setting `key` names: a subclass of `base`, or else a function."""
+    found = getattr(_module(match), match["name"], None)
+    is_class = isinstance(found, type)
+    if not (is_class and issubclass(found, base) if base else callable(found) and not is_class):  # type: ignore[arg-type]
+        kind = base.__name__.replace("Module", "nn.Module") if base else "function"
+        source = match["file"] or match["package"]
+        raise InputError(f"{source} defines no {kind} named {match['name']}. Check {key}.")
+    return found
+
+
+def is_users(cls: type) -> bool:
+    return cls.__module__.startswith((PREFIX, "__main__")) or cls in OWN_CLASSES.values()
+
+
+def describe_failure(error: BaseException) -> str:
     """The error, and the last line of a user's code that it passed through."""
     lines = [
-        f", in line {line}"
+        f", in line {line} of {Path(frame.f_code.co_filename).name}"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX)
+        if frame.f_globals.get("__name__", "").startswith(PREFIX)
     ]
     return f"{type(error).__name__}: {str(error).rstrip('.')}{''.join(lines[-1:])}"
 
 
-def _require_registered(module: nn.Module) -> None:
+def require_registered(module: nn.Module) -> None:
     """Weights that PyTorch does not know of would be neither trained nor counted."""
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise TypeError("lazy layers cannot be counted; give them their sizes")
-    known = set(module.parameters())
+    if not (known := set(module.parameters())):
+        raise TypeError("it has no parameters")
     for _, name, value in attributes(module):
         for item in tree_leaves(value):
             held = item.parameters() if isinstance(item, nn.Module) else [item]
@@ -57,26 +138,3 @@ def _require_registered(module: nn.Module) -> None:
                     f"self.{name} would never be trained; make it an nn.ModuleList, an "
                     "nn.ModuleDict or an nn.Parameter"
                 )
-
-
-def _factory(part: str, file: str, name: str) -> Callable[[ModelConfig], nn.Module]:
-    cls = getattr(_execute(file, read_code(file)), name, None)
-    if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
-        raise InputError(f"{file} defines no nn.Module named {name}. Check model.{part}.")
-
-    def make(config: ModelConfig) -> nn.Module:
-        try:
-            module = construct(part, cls, config)
-            _require_registered(module)
-            return module
-        except Exception as error:
-            call = f"{name}({', '.join(SIGNATURES[part])})"
-            raise InputError(f"{call} in {file} failed: {describe_failure(error)}.") from None
-
-    return make
-
-
-def parts_of(config: ModelConfig) -> Parts:
-    """Runs the files that the configuration names."""
-    custom = config.custom_parts.items()
-    return Parts(**{part: _factory(part, match["file"], match["name"]) for part, match in custom})

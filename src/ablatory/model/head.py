@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeGuard
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,9 +11,18 @@ from torch.nn import functional as F
 from ablatory.model.kernels.loss import IGNORE, FusedLoss, logit_chunks, loss_and_gradient, operands
 
 
+def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    """The plain reference: the float32 loss of each target, and 0 where it is ignored."""
+    rows = logits.flatten(0, -2).float()
+    losses = F.cross_entropy(rows, targets.flatten(), ignore_index=IGNORE, reduction="none")
+    return losses.view(targets.shape)
+
+
 class OutputLayer(nn.Linear):
-    def __init__(self, width: int, vocabulary: int) -> None:
-        super().__init__(width, vocabulary, bias=False)
+    """`forward` is the head's arithmetic. The shortcuts below serve only while it `is_plain`."""
+
+    def __init__(self, width: int, vocab_size: int) -> None:
+        super().__init__(width, vocab_size, bias=False)
         self.kernel = loss_and_gradient  # a compiled run on a GPU has its own
 
     def summed_loss(self, x: Tensor, targets: Tensor) -> Tensor:
@@ -21,10 +32,18 @@ class OutputLayer(nn.Linear):
 
     @torch.no_grad()
     def token_losses(self, x: Tensor, targets: Tensor) -> Tensor:
-        """For scoring: the float32 loss of each target, and 0 where it is ignored."""
+        """For scoring: the loss of each target, without ever holding all logits."""
         flat = targets.flatten()
-        losses = [
-            F.cross_entropy(logits.float(), flat[rows], ignore_index=IGNORE, reduction="none")
-            for rows, logits in logit_chunks(*operands(x, self.weight), self.out_features)
-        ]
+        chunks = logit_chunks(*operands(x, self.weight), self.out_features)
+        losses = [cross_entropy(logits, flat[rows]) for rows, logits in chunks]
         return torch.cat(losses).view(targets.shape)
+
+
+def is_plain(head: nn.Module) -> TypeGuard[OutputLayer]:
+    """Whether the logits are one matrix product, with nothing added by a subclass or a hook."""
+    return (
+        isinstance(head, OutputLayer)
+        and getattr(head.forward, "__func__", None) is nn.Linear.forward
+        and head.bias is None
+        and not (head._forward_hooks or head._forward_pre_hooks)
+    )

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ablatory.model.context import Context
 from ablatory.model.kernels.attention import explicit_attention, fused_attention
 from ablatory.model.kernels.pointwise import (
     dropout,
@@ -44,7 +45,7 @@ class FFN(nn.Module):
         self.down = nn.Linear(config.hidden, config.width, bias=config.bias)
         self.activation = ACTIVATIONS[config.activation]
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
         up = self.up(x)
         hidden = self.activation(up) if self.gate is None else self.activation(self.gate(x)) * up
         output: Tensor = self.down(hidden)
@@ -62,7 +63,8 @@ class LayerNorm(nn.LayerNorm):
 
 class RMSNorm(nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
-        return rms_norm(x, self.weight, self.eps or 0.0)
+        output: Tensor = rms_norm(x, self.weight, self.eps or 0.0)
+        return output
 
 
 class Dropout(nn.Dropout):
@@ -76,34 +78,9 @@ def make_norm(config: ModelConfig) -> nn.Module:
     return LayerNorm(config.width, config.norm_eps, bias=config.bias)
 
 
-def rotary_table(positions: Tensor, config: ModelConfig) -> Tensor:
-    """The factors that `rotate` needs, as [2, T, D]."""
-    exponents = torch.arange(0, config.head_width, 2, device=positions.device) / config.head_width
-    angles = positions[:, None] * config.rope_base**-exponents
-    cos, sin = angles.cos(), angles.sin()
-    return torch.stack([torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)])
-
-
-def rotate(x: Tensor, table: Tensor) -> Tensor:
-    """RoPE: turn each pair (x[i], x[i + D/2]) by an angle that grows with the position."""
-    cos, sin = table.to(x.dtype)
-    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin)
-
-
-class KVCache:
-    """One layer's keys and values for the tokens seen so far."""
-
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
-        self.length = 0
-
-    def extend(self, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        start, self.length = self.length, self.length + k.shape[2]
-        if start == 0:
-            self.k, self.v = k.new_empty(2, *k.shape[:2], self.capacity, k.shape[3])
-        self.k[:, :, start : self.length] = k
-        self.v[:, :, start : self.length] = v
-        return self.k[:, :, : self.length], self.v[:, :, : self.length]
+def make_qk_norm(config: ModelConfig) -> nn.Module:
+    """For one head's queries or keys. It does nothing unless `qk_norm` is set."""
+    return RMSNorm(config.head_width, config.norm_eps) if config.qk_norm else nn.Identity()
 
 
 class Attention(nn.Module):
@@ -114,24 +91,24 @@ class Attention(nn.Module):
         self.fused = True  # a choice of kernel, not of model
         self.qkv = nn.Linear(config.width, 3 * config.width, bias=config.bias)
         self.out = nn.Linear(config.width, config.width, bias=config.bias)
-        self.q_norm = RMSNorm(config.head_width, config.norm_eps) if config.qk_norm else None
-        self.k_norm = RMSNorm(config.head_width, config.norm_eps) if config.qk_norm else None
+        self.q_norm, self.k_norm = make_qk_norm(config), make_qk_norm(config)
 
-    def forward(self, x: Tensor, rotary: Tensor | None, cache: KVCache | None) -> Tensor:
-        batch, time, width = x.shape
-        qkv = self.qkv(x).view(batch, time, 3, self.heads, -1)
-        q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))  # [B, H, T, D]
-        if self.q_norm is not None and self.k_norm is not None:
-            q, k = self.q_norm(q), self.k_norm(k)
-        if rotary is not None:
-            q, k = rotate(q, rotary), rotate(k, rotary)
-        if cache is not None:
-            k, v = cache.extend(k, v)
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        q, k, v = self.project(x, context)
+        q, k = context.rotate(self.q_norm(q)), context.rotate(self.k_norm(k))
+        k, v = context.with_past(k, v)
+        output: Tensor = self.out(self.attend(q, k, v, context).transpose(1, 2).flatten(2))
+        return output
+
+    def project(self, x: Tensor, context: Context) -> tuple[Tensor, Tensor, Tensor]:
+        """[B, T, C] to queries, keys and values, each [B, H, T, D]."""
+        q, k, v = self.qkv(x).view(*x.shape[:2], 3, self.heads, -1).unbind(2)
+        return q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, context: Context) -> Tensor:
+        """Causal attention, to [B, H, T, D]. The queries are those of the last T keys."""
         rate = self.dropout if self.training else 0.0
         # The fused kernel's causal mask cannot line up several new queries with cached keys.
-        if self.fused and time in (1, k.shape[2]):
-            y = fused_attention(q, k, v, rate)
-        else:
-            y = explicit_attention(q, k, v, rate)
-        output: Tensor = self.out(y.transpose(1, 2).reshape(batch, time, width))
-        return output
+        if self.fused and q.shape[2] in (1, k.shape[2]):
+            return fused_attention(q, k, v, rate)
+        return explicit_attention(q, k, v, rate)

@@ -1,7 +1,8 @@
 """Clipping, loss scaling, AdamW and Muon for one model.
 
 Everything that changes is a tensor on the device, and nothing here reads a value back. A new
-learning rate therefore recompiles nothing, and the update can be part of a CUDA graph.
+learning rate therefore recompiles nothing, and the update can be part of a CUDA graph. A
+user's own optimizer is the exception.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,8 +12,10 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from ablatory.config.schema import RunConfig
-from ablatory.model.gpt import GPT
+from ablatory.model.interface import Model
+from ablatory.model.roles import has_own_tables, roles_of
 from ablatory.optim.muon import orthogonalise
+from ablatory.optim.own import OwnOptimizer, own_function
 from ablatory.runtime.hardware import has_fast_bfloat16
 from ablatory.runtime.parallel import World, is_sharded, local, shard_like, whole
 
@@ -22,10 +25,10 @@ SCALE_GROWTH_STEPS = 2000
 
 
 class Optimizer:
-    def __init__(self, model: GPT, config: RunConfig, world: World) -> None:
+    def __init__(self, model: Model, config: RunConfig, world: World) -> None:
         self.config, self.world = config.optim, world
         self.params = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self.device = model.head.weight.device
+        self.device = model.device
         self.lr = self._scalar(0)
         self.state: dict[str, Tensor] = {}
         self.scales_loss = config.system.dtype == "float16"
@@ -38,18 +41,32 @@ class Optimizer:
         self.muon_dtype = torch.bfloat16 if fast else torch.float32
         self.muon_names: list[str] = []
         self.adam_groups: dict[tuple[float, float], list[str]] = {}  # by rate scale and decay
+        self.own: OwnOptimizer | None = None
+        self._assign_parameters(model, config)
+
+    def _assign_parameters(self, model: Model, config: RunConfig) -> None:
+        """A parameter's role decides its optimizer, its rate and its decay."""
+        roles, make = roles_of(model), own_function(config, "optim.name")
+        table_scale = self.config.embedding_lr_scale if has_own_tables(model) else 1.0
+        weight_decay = (make.keywords if make else {}).get("weight_decay", self.config.weight_decay)
+        own_groups: dict[tuple[str, float, float], list[Tensor]] = {}
         for name, param in self.params.items():
+            role = roles[param]
+            scale = table_scale if role == "embedding" else 1.0
+            # The decay per step is the same for all: a faster rate does not hasten it.
+            decay = 0.0 if role == "gain" else weight_decay / scale
+            if make:
+                own_groups.setdefault((role, scale, decay), []).append(param)
+                continue
             self.state[f"{name}.momentum"] = torch.zeros_like(param)
-            if self.config.name == "muon" and name.startswith("blocks.") and param.ndim == 2:
+            if self.config.name == "muon" and role == "hidden":
                 self.muon_names.append(name)
                 continue
             self.state[f"{name}.variance"] = torch.zeros_like(param)
             self.state[f"{name}.step"] = self._scalar(0)
-            is_table = name.endswith("_embedding.weight") and not config.model.tie_embeddings
-            scale = self.config.embedding_lr_scale if is_table else 1.0
-            # The decay per step is the same for all: a faster rate does not hasten it.
-            decay = self.config.weight_decay / scale if param.ndim >= 2 else 0.0
             self.adam_groups.setdefault((scale, decay), []).append(name)
+        if make:
+            self.own = OwnOptimizer(make, own_groups, self.config.lr)
 
     def _scalar(self, value: float) -> Tensor:
         return torch.tensor(float(value), dtype=torch.float32, device=self.device)
@@ -79,6 +96,8 @@ class Optimizer:
         self._apply_adamw()
         if self.muon_names:
             self._apply_muon()
+        if self.own and not self.overflowed:
+            self.own.step(float(self.lr))
         return norm
 
     def _unscale_and_clip(self) -> Tensor:
@@ -145,9 +164,17 @@ class Optimizer:
         if self.config.weight_decay:
             torch._foreach_mul_(shards, 1 - rate * self.config.weight_decay)
         for shard, step, param in zip(shards, steps, params, strict=True):
-            shard.sub_(step, alpha=max(1, param.shape[0] / param.shape[1]) ** 0.5)
+            shard.sub_(step, alpha=max(1, param.shape[-2] / param.shape[-1]) ** 0.5)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """What a checkpoint stores."""
+        return self.state | ({"own": self.own.state()} if self.own else {})
 
     @torch.no_grad()
     def load(self, tensors: Mapping[str, Tensor]) -> None:
+        if unknown := tensors.keys() - {*self.state, "own"}:
+            raise ValueError(f"its optimizer holds {min(unknown)}, which this one does not know")
+        if self.own:
+            self.own.load(tensors["own"])
         for name, own in self.state.items():
             local(own).copy_(shard_like(tensors[name], own))

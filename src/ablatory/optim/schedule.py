@@ -3,6 +3,7 @@
 import math
 
 from ablatory.config.schema import RunConfig
+from ablatory.optim.own import own_function
 
 
 def learning_rate(config: RunConfig, step: int) -> float:
@@ -10,6 +11,9 @@ def learning_rate(config: RunConfig, step: int) -> float:
     optim = config.optim
     assert optim.decay_steps and optim.min_lr is not None, "the configuration is not resolved"
     scale = math.sqrt(config.train.batch / (optim.reference_batch or config.train.batch))
+    if ":" in optim.schedule:
+        last, multiple = optim.decay_steps - 1, own_function(config, "optim.schedule")
+        return scale * optim.lr * float(multiple(min(step, last), optim.decay_steps))
     if step < optim.warmup_steps:
         return scale * optim.lr * (step + 1) / (optim.warmup_steps + 1)
     if optim.schedule == "constant":

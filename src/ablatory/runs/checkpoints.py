@@ -52,13 +52,27 @@ class Checkpoint:
             raise damaged(file, "the weights beside it were trained with another tokenizer")
         return tokenizer
 
+    def verify(self, kind: Literal["model", "optimizer"] = "model") -> None:
+        """Refuse tensors that have changed on disk. Version 0.1 stored no checksums."""
+        file, checksums = self.path / f"{kind}.safetensors", self.state().get("checksums")
+        if not file.is_file():
+            raise damaged(file, "it is missing")
+        if isinstance(checksums, dict) and checksums.get(kind) != _checksum(file):
+            raise damaged(file, "its checksum is not the one in state.json")
+
     def tensors(self, kind: Literal["model", "optimizer"]) -> dict[str, Tensor]:
+        self.verify(kind)
         file = self.path / f"{kind}.safetensors"
         try:
             # Copied, so that the file can be replaced while the tensors live.
             return {name: tensor.clone() for name, tensor in load_file(file).items()}
         except (SafetensorError, FileNotFoundError) as error:
             raise damaged(file, error) from None
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _digest(file: Path) -> str:
@@ -120,6 +134,8 @@ def save_checkpoint(
                         f"Could not save a checkpoint in {folder} ({error}). Earlier ones are "
                         "intact. Free some space, and the run can continue."
                     ) from None
+            checksums = {kind: _checksum(scratch / f"{kind}.safetensors") for kind in tensors}
+            state = state | {"checksums": checksums}
             if tokenizer:
                 tokenizer.save(scratch / "tokenizer.json")
                 state = state | {"tokenizer_digest": _digest(scratch / "tokenizer.json")}

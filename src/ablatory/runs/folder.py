@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from ablatory.config.identity import read_code
+from ablatory.config.code import store_code
 from ablatory.config.loading import flatten, to_config
 from ablatory.config.schema import RunConfig
 from ablatory.config.yaml_files import read_yaml
 from ablatory.errors import InputError
 from ablatory.files import (
-    atomic,
     checked,
     damaged,
     read_json,
@@ -28,18 +27,16 @@ from ablatory.runs.records import FINISHED, Run
 if TYPE_CHECKING:
     from ablatory.data.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HISTORY = ("resumed_at", "steps_raised")
 
 
 def write_config(folder: Path, config: RunConfig) -> None:
     """Write `config.yaml`, and a copy of any user's code beside it so that the folder can move."""
     content = config.model_dump(mode="json", exclude_none=True)
-    for part, match in config.model.custom_parts.items():
-        code = read_code(match["file"])
-        with atomic(folder / f"custom_{part}.py") as scratch:
-            scratch.write_bytes(code)
-        content["model"][part] = f"custom_{part}.py:{match['name']}"
+    for key, copy in store_code(config, folder).items():
+        section, name = key.split(".")
+        content[section][name] = Path(copy).relative_to(folder.absolute()).as_posix()
     write_text(folder / "config.yaml", yaml.safe_dump(content, sort_keys=False))
 
 

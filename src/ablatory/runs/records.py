@@ -63,6 +63,8 @@ class Run(Record):
     hardware: str = ""
     command: Command = ""
     sample: Sample | None = None
+    probe: list[float] | None = None  # of its arithmetic; version 0.1 stored none
+    not_applied: list[str] = []  # keys in config.yaml that had no effect
 
     @property
     def diverged(self) -> bool:

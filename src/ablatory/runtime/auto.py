@@ -37,6 +37,12 @@ def choose_by_rule(config: RunConfig, runs: int = 1, processes: int = 1) -> RunC
         )
     if system.cuda_graph is True and (device.type != "cuda" or processes > 1):
         raise InputError("A CUDA graph needs one process on a GPU. Set system.cuda_graph=auto.")
+    is_sharded = system.parallel == "fsdp" and processes > 1
+    if "optim.name" in config.user_code and (system.cuda_graph is True or is_sharded):
+        raise InputError(
+            "Your own optimizer can be neither captured in a CUDA graph nor sharded. Leave "
+            "system.cuda_graph and system.parallel out."
+        )
     tokens = config.tokens_per_step * config.steps * runs / processes
     if device.type == "cpu":
         repays = tokens * cost_of(config.model).flops_per_token > COMPILE_ABOVE_CPU_FLOPS
@@ -53,7 +59,7 @@ def choose_by_rule(config: RunConfig, runs: int = 1, processes: int = 1) -> RunC
         "cuda_graph": device.type == "cuda"
         and processes == 1
         and not system.activation_checkpointing
-        and not config.model.custom_parts,  # a graph would freeze whatever they do in Python
+        and not config.user_code.keys() - {"optim.schedule"},  # a graph would freeze its Python
         "threads": hardware.usable_cores(),
     }
     system = system.replace(**{k: v for k, v in chosen.items() if getattr(system, k) == "auto"})

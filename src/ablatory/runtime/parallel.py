@@ -1,7 +1,7 @@
 """Several processes under torchrun: who does what, and how tensors are copied or sharded."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from ablatory.config.schema import SystemConfig
 from ablatory.console import stderr
 from ablatory.errors import InputError
-from ablatory.model.gpt import GPT
+from ablatory.model.interface import Model
 from ablatory.model.kernels.loss import IGNORE
 from ablatory.runtime.devices import pick_device
 
@@ -88,14 +88,14 @@ def joined_world(wanted_device: str) -> Iterator[World]:
     dist.destroy_process_group()  # not after an error: that could wait for a process that died
 
 
-def distribute(model: GPT, system: SystemConfig, world: World) -> nn.Module:
-    """Put the model on its device. Returns the module to call for a training pass."""
+def distribute(objective: nn.Module, model: Model, system: SystemConfig, world: World) -> nn.Module:
+    """Put the model, which `objective` holds, on its device. Returns what to call for a pass."""
     device = torch.device(system.device)
     if world.size == 1:
-        return model.to(device)
+        return objective.to(device)
     if system.parallel == "ddp":
         return nn.parallel.DistributedDataParallel(
-            model.to(device), find_unused_parameters=bool(model.config.custom_parts)
+            objective.to(device), find_unused_parameters=bool(model.config.custom_parts)
         )
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
@@ -104,15 +104,16 @@ def distribute(model: GPT, system: SystemConfig, world: World) -> nn.Module:
     for module in [*model.blocks, model]:
         fully_shard(module, mesh=mesh, reshard_after_forward=True)
     register_fsdp_forward_method(model, "token_losses")
-    return model
+    return objective
 
 
-def set_gradient_sync(module: nn.Module, enabled: bool) -> None:
+def set_gradient_sync(modules: Iterable[nn.Module], enabled: bool) -> None:
     """Whether the next pass exchanges gradients. Only a step's last pass needs to."""
-    if isinstance(module, nn.parallel.DistributedDataParallel):
-        module.require_backward_grad_sync = enabled
-    elif callable(setter := getattr(module, "set_requires_gradient_sync", None)):
-        setter(enabled)
+    for module in modules:
+        if isinstance(module, nn.parallel.DistributedDataParallel):
+            module.require_backward_grad_sync = enabled
+        elif callable(setter := getattr(module, "set_requires_gradient_sync", None)):
+            setter(enabled)
 
 
 def is_sharded(tensor: Tensor) -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,9 @@ import torch
 from torch import nn
 
 from ablatory.config.schema import SystemConfig
-from ablatory.model.gpt import GPT
+from ablatory.model.context import Context
+from ablatory.model.head import OutputLayer
+from ablatory.model.interface import Model
 from ablatory.model.kernels.choice import using
 from ablatory.model.kernels.products import TunedLinear
 from ablatory.model.layers import Attention
@@ -29,7 +32,7 @@ def autocast(system: SystemConfig) -> AbstractContextManager[Any]:
     return torch.autocast(torch.device(system.device).type, dtype_of(system), cache_enabled=False)
 
 
-def accelerate(model: GPT, system: SystemConfig) -> None:
+def accelerate(model: Model, system: SystemConfig) -> None:
     """Blocks are compiled one by one, so all layers and group members share one compilation."""
     for module in model.modules():
         if isinstance(module, Attention):
@@ -40,15 +43,32 @@ def accelerate(model: GPT, system: SystemConfig) -> None:
         if system.compile:
             block.forward = _compile(block.forward, system)
         if system.activation_checkpointing:
-            from torch.utils.checkpoint import checkpoint
-
-            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+            block.forward = partial(_recomputed, block.forward)
     # Triton vouches for GPUs from Ampere on. On older ones, only the compiler has a fallback.
     device = torch.device(system.device)
     if system.compile and device.type == "cuda" and hardware.has_fast_bfloat16(device):
         from ablatory.model.kernels.triton_loss import loss_and_gradient
 
-        model.head.kernel = loss_and_gradient
+        for module in model.modules():
+            if isinstance(module, OutputLayer):
+                module.kernel = loss_and_gradient
+
+
+def _recomputed(forward: Any, *arguments: Any, **keywords: Any) -> Any:
+    """The second pass finds `context.shared` as the first did, and leaves it alone."""
+    from torch.utils._pytree import tree_map
+    from torch.utils.checkpoint import checkpoint
+
+    def apart(value: Any) -> Any:
+        is_context = isinstance(value, Context)
+        return replace(value, shared=tree_map(lambda x: x, value.shared)) if is_context else value
+
+    first, earlier = [arguments], [apart(each) for each in arguments]
+
+    def run(*_: Any) -> Any:
+        return forward(*(first.pop() if first else map(apart, earlier)), **keywords)
+
+    return checkpoint(run, *arguments, use_reentrant=False)
 
 
 def _compile(function: Any, system: SystemConfig) -> Any:
@@ -68,7 +88,7 @@ def _compile(function: Any, system: SystemConfig) -> Any:
 
 
 @contextmanager
-def inference(model: GPT, system: SystemConfig) -> Iterator[None]:
+def inference(model: Model, system: SystemConfig) -> Iterator[None]:
     """Evaluation is brief and its shapes vary, so it is never compiled."""
     with torch.no_grad(), ExitStack() as stack:
         if system.compile:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from ablatory.config.identity import read_code, run_id
+from ablatory.config.code import freeze_code
+from ablatory.config.identity import run_id
 from ablatory.config.loading import Settings, merge
 from ablatory.config.schema import RunConfig
 from ablatory.config.study import Study
 from ablatory.data.dataset import Dataset
 from ablatory.errors import InputError
-from ablatory.files import atomic
 from ablatory.model.cost import cost_of
 from ablatory.studies.matching import matched_hidden
 from ablatory.training.request import Data, Request, open_data
@@ -141,10 +141,4 @@ def _make_comparable(entry: Entry, study: Study, folder: Path) -> None:
             entry.fix({"train.steps": max(1, round(tokens / entry.config.tokens_per_step))})
     # Epochs would come out shorter in tuning runs, which set some text aside.
     entry.fix({"train.steps": entry.config.steps})
-    for part, match in entry.config.model.custom_parts.items():
-        code = read_code(match["file"])
-        copy = (folder / "code" / f"{hashlib.sha256(code).hexdigest()[:12]}.py").absolute()
-        copy.parent.mkdir(exist_ok=True)
-        with atomic(copy) as scratch:
-            scratch.write_bytes(code)
-        entry.fix({f"model.{part}": f"{copy}:{match['name']}"})
+    entry.fix(freeze_code(entry.config, folder / "code"))

@@ -58,7 +58,7 @@ class Plan:
         self._folders = {path.name[-12:]: path for path in (folder / "runs").glob("*")}
 
         self.layout = self._lay_out(executor, earlier.get("system"), runs_each)
-        if custom := [entry.config for entry in self.entries if entry.config.model.custom_parts]:
+        if custom := [entry.config for entry in self.entries if entry.config.user_code]:
             executor.call(_require_sound, custom)
         self.timing = Timing(self.entries, self.layout, executor, earlier)
         self.timing.equalise(study.config.equal)

@@ -86,6 +86,7 @@ class RunLog:
         fields = [
             f"step {step:,}/{total:,} ({step / total:.0%})",
             f"loss {row['loss']:.4f}",
+            *(f"{name} {value:.4g}" for name, value in row.get("losses", {}).items()),
             f"lr {row['lr']:.2e}",
             f"grad norm {row['grad_norm']:.2f}",
         ]
@@ -105,8 +106,9 @@ class RunLog:
 
     def _to_tensorboard(self, row: dict[str, Any]) -> None:
         if self.board:
-            norms = {f"grad_norms/{name}": v for name, v in row.get("grad_norms", {}).items()}
-            for name, value in (row | norms).items():
+            kinds = ("grad_norms", "losses")
+            named = {f"{kind}/{k}": v for kind in kinds for k, v in row.get(kind, {}).items()}
+            for name, value in (row | named).items():
                 if isinstance(value, float):
                     self.board.add_scalar(name, value, row["step"])
 

@@ -23,7 +23,7 @@ from ablatory.training.step import GroupStep
 CHECKPOINT_SECONDS = 120
 CHECKPOINT_SHARE = 0.02
 # What members of a group may differ in. They must share the context.
-PER_MEMBER_KEYS = ("data.", "model.", "optim.", "train.seed", "train.micro_batch")
+PER_MEMBER_KEYS = ("data.", "model.", "optim.", "train.seed", "train.micro_batch", "train.loss")
 
 
 def train_group(

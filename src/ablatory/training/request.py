@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ablatory.config.identity import read_code
+from ablatory.config.code import read_code
 from ablatory.config.loading import (
     Overrides,
     Settings,
@@ -49,8 +49,9 @@ class Request:
         """The configuration as far as it is known without data. Mistakes surface here, early."""
         settings = self.settings | {"model.heads": 1} if self._is_sized else self.settings
         config = to_config({k: v for k, v in settings.items() if not is_left_to_corpus(k, v)})
-        for match in config.model.custom_parts.values():
-            read_code(match["file"])
+        for match in config.user_code.values():
+            if match["file"]:
+                read_code(match["file"])
         if config.train.tensorboard:
             require_tensorboard()
         return config

@@ -40,7 +40,7 @@ def resolve(request: Request, dataset: Dataset, earlier: RunConfig | None = None
     feed = Feed(dataset, config)
     steps = train.steps or math.ceil((train.epochs or 1) * len(feed.windows) / train.batch)
     decay_steps = optim.decay_steps or (earlier and earlier.optim.decay_steps) or steps
-    min_lr = optim.lr * FINAL_RATE[optim.schedule] if optim.min_lr is None else optim.min_lr
+    min_lr = optim.lr * FINAL_RATE.get(optim.schedule, 0) if optim.min_lr is None else optim.min_lr
     if min_lr > optim.lr:
         raise InputError(f"optim.min_lr ({min_lr:g}) is above optim.lr ({optim.lr:g}). Lower it.")
     # Scoring a window costs about a third of training on it.

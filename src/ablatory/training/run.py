@@ -21,6 +21,8 @@ from ablatory.runs.folder import HISTORY, RunFolder, write_config
 from ablatory.runtime.parallel import World, is_sharded, local, whole
 from ablatory.runtime.provenance import provenance
 from ablatory.runtime.system import inference
+from ablatory.training import arithmetic
+from ablatory.training.effects import idle_keys
 from ablatory.training.feed import Feed
 from ablatory.training.held_out import evaluate
 from ablatory.training.log import RunLog, Watcher
@@ -44,6 +46,7 @@ class Progress:
     best_val_loss: float | None = None
     best_train_loss: float | None = None  # at the best step
     evaluations_since_best: int = 0
+    probe: list[float] | None = None  # of the arithmetic that began the run
 
 
 class Run:
@@ -65,7 +68,7 @@ class Run:
             self._resume(checkpoint)
         else:
             self.learner = Learner(starting_model(config), config, world)
-            self.progress = Progress()
+            self.progress = Progress(probe=arithmetic.probe(config))
         self.log = RunLog(path, config, world, watcher, self.step)
         self._provenance = provenance(config.system)
         self._pictured_step = 0
@@ -84,7 +87,12 @@ class Run:
             if checkpoint.path.name != checkpoint_name(self.step) or self.step > self.config.steps:
                 raise ValueError(f"its step is {self.step}")
             if self.step < self.config.steps:
-                self.learner.optimizer.load(checkpoint.tensors("optimizer"))
+                arithmetic.require_unchanged(self.progress.probe, self.config, self.folder.path)
+                optimizer, stored = self.learner.optimizer, checkpoint.tensors("optimizer")
+                if self.progress.probe is None and self.config.model.custom_parts:
+                    # Version 0.1 may have given a user's parameter to the other optimizer.
+                    stored = {name: stored.get(name, new) for name, new in optimizer.state.items()}
+                optimizer.load(stored)
         except (KeyError, ValueError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:200]
             raise damaged(checkpoint.path, f"it does not fit this run: {cause}") from None
@@ -113,6 +121,8 @@ class Run:
                 self.status, rows = "diverged", rows[: index + 1]
                 break
         self.progress.step, self.progress.seconds = rows[-1]["step"], rows[-1]["seconds"]
+        if losses := self.learner.named_losses():
+            rows[-1]["losses"] = losses
         if self.config.train.log_grad_norms and self._is_due(self.config.train.log_every):
             optimizer = self.learner.optimizer
             norms = optimizer.grad_norms.tolist()
@@ -168,7 +178,7 @@ class Run:
     def _save(self) -> None:
         tensors = {"model": self._gathered(weights_of(self.learner.model))}
         if self.standalone or not self.ending():
-            tensors["optimizer"] = self._gathered(self.learner.optimizer.state)
+            tensors["optimizer"] = self._gathered(self.learner.optimizer.tensors())
         if self.world.is_main:
             train = self.config.train.replace(micro_batch=self.learner.micro_batch)
             config = self.config.replace(train=train)
@@ -204,7 +214,11 @@ class Run:
 
     def _sample(self) -> dict[str, str] | None:
         model, tokenizer = self.learner.model, self.feed.dataset.tokenizer
-        if not tokenizer or is_sharded(model.head.weight) or self.config.train.holdout == "tuning":
+        if (
+            not tokenizer
+            or any(map(is_sharded, model.parameters()))
+            or self.config.train.holdout == "tuning"
+        ):
             return None
         prompt = tokenizer.decode(self.feed.dataset.val[:8]).replace("\ufffd", "")
         with inference(model, self.config.system):
@@ -241,6 +255,8 @@ class Run:
                 "val_tokens": len(dataset.val),
             },
             **self._provenance,
+            "probe": progress.probe,
+            "not_applied": sorted(idle_keys(self.config)),
             "sample": self.sample,
         }
 

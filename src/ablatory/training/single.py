@@ -4,8 +4,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from ablatory.config.identity import defining_settings
-from ablatory.config.loading import Overrides
+from ablatory.config.code import store_code
+from ablatory.config.identity import LATER_KEYS, defining_settings
+from ablatory.config.loading import Overrides, to_config
 from ablatory.config.schema import RunConfig
 from ablatory.console import say, warn
 from ablatory.data.dataset import Dataset
@@ -18,6 +19,7 @@ from ablatory.runtime.auto import choose_system, describe_system, keep_choices
 from ablatory.runtime.interrupts import stop_requests
 from ablatory.runtime.parallel import joined_world
 from ablatory.training.display import RunDisplay, live_display
+from ablatory.training.effects import explain_idle_keys, require_effective
 from ablatory.training.loop import train_group
 from ablatory.training.request import Data, Request, open_data
 from ablatory.training.resolve import explain_sizing, resolve
@@ -91,6 +93,8 @@ def _plan(
                 f"run at optim.min_lr={config.optim.min_lr:g}."
             )
     require_sound_parts(config)
+    require_effective(request.typed, [config])
+    explain_idle_keys(config)
     explain_sizing(request, config, dataset)
     passes = config.steps * config.tokens_per_step / len(dataset.train)
     say(
@@ -98,17 +102,20 @@ def _plan(
         f"{config.tokens_per_step:,} tokens: {passes:.2f} passes over the training text."
     )
     say(f"Using {describe_system(config.system)}, micro-batch {config.train.micro_batch}.")
-    return config, dataset
+    # The run trains from its own copy of a user's code, which later edits cannot reach.
+    return to_config(config.settings() | store_code(config, folder.path)), dataset
 
 
 def _require_same_settings(folder: RunFolder, earlier: RunConfig, config: RunConfig) -> None:
-    before, now = defining_settings(earlier), defining_settings(config)
+    checkpoint = find_checkpoint(folder.path, "latest")
+    stored_neighbours = bool(checkpoint and checkpoint.state()["format_version"] > 1)
+    before, now = (LATER_KEYS | defining_settings(c, stored_neighbours) for c in (earlier, config))
     if config.steps > earlier.steps:
         before["train.steps"] = config.steps
     changed = [
-        f"{key} ({value} before, {now[key]} now)"
-        for key, value in before.items()
-        if now.get(key, value) != value
+        f"{key} ({before.get(key, 'unset')} before, {now.get(key, 'unset')} now)"
+        for key in before | now
+        if before.get(key) != now.get(key)
     ]
     if changed:
         raise InputError(

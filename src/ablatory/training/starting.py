@@ -4,16 +4,16 @@ import hashlib
 from collections.abc import Collection
 
 from ablatory.config.loading import Settings, merge, to_config
-from ablatory.config.schema import ModelConfig, RunConfig
+from ablatory.config.schema import ModelConfig, RunConfig, dotted
 from ablatory.errors import InputError
 from ablatory.interop.sources import open_model
 from ablatory.model.build import build_model, model_with_weights
-from ablatory.model.gpt import GPT
+from ablatory.model.interface import Model
 
 _FREE = ("model.context", "model.dropout")
 
 
-def starting_model(config: RunConfig) -> GPT:
+def starting_model(config: RunConfig) -> Model:
     if not config.train.init_from:
         return build_model(config.model, config.seed)
     # Only the tensors are used. The code that runs is what this configuration names.
@@ -36,15 +36,19 @@ def weights_fingerprint(name: str) -> str:
 def with_architecture(settings: Settings, source: ModelConfig, typed: Collection[str]) -> Settings:
     """Settings with the starting model's architecture. `typed` keys must agree with it."""
     name = settings["train.init_from"]
-    fixed = {f"model.{key}": value for key, value in source.model_dump().items()}
+    fixed = dotted("model", source)
     fixed["model.ffn_hidden"] = source.hidden
     for part, match in source.custom_parts.items():
         # Someone else's code runs only when the user names it.
-        if not str(settings.get(f"model.{part}")).endswith(f".py:{match['name']}"):
+        if not str(settings.get(f"model.{part}")).endswith(
+            f".py:{match['name']}" if match["file"] else match[0]
+        ):
             raise InputError(
                 f"{name} uses its own code. Read it, and then name it: model.{part}={match[0]}"
             )
         fixed[f"model.{part}"] = settings[f"model.{part}"]
+    # New options may tune a user's part, as long as its weights still fit.
+    fixed |= {key: settings[key] for key in typed if key.startswith("model.options.")}
     free = {key: settings[key] for key in _FREE if settings.get(key, "auto") != "auto"}
     asked = to_config(fixed | free | {k: settings[k] for k in typed if k in fixed}).settings()
     for key in fixed:

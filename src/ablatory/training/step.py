@@ -1,6 +1,8 @@
 """One optimizer step for a group of models in lockstep."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 
 import torch
 from torch import Tensor
@@ -8,24 +10,27 @@ from torch import Tensor
 from ablatory.config.schema import RunConfig
 from ablatory.console import warn
 from ablatory.errors import AblatoryError
-from ablatory.model.build import derived_seed
-from ablatory.model.gpt import GPT
+from ablatory.model.init import derived_seed
+from ablatory.model.interface import Model
 from ablatory.model.kernels.loss import IGNORE
 from ablatory.optim.optimizer import Optimizer
 from ablatory.runtime import hardware
 from ablatory.runtime.cuda import Lane, Replayer, side_by_side
 from ablatory.runtime.parallel import ALONE, World, distribute, set_gradient_sync
 from ablatory.runtime.system import accelerate, autocast
+from ablatory.training.objective import CROSS_ENTROPY, Objective
 
 
 class Learner:
     """A model on its device, with its optimizer."""
 
-    def __init__(self, model: GPT, config: RunConfig, world: World = ALONE) -> None:
+    def __init__(self, model: Model, config: RunConfig, world: World = ALONE) -> None:
         self.model, self.config, self.world = model, config, world
         self.micro_batch = int(config.train.micro_batch)
         accelerate(model, config.system)
-        self.forward = distribute(model.train(), config.system, world)
+        objective = Objective(model, config, padded=world.size > 1).train()
+        self.forward = distribute(objective, model, config.system, world)
+        self._parts: dict[str, Tensor] = {}  # a CUDA graph goes on writing to these tensors
         self.optimizer = Optimizer(model, config, world)
         if world.size > 2 and config.system.parallel == "ddp":
             # DDP regroups gradients after its first pass, which changes the order in which three
@@ -39,16 +44,26 @@ class Learner:
         self.optimizer.zero_grad()
         counted = (targets != IGNORE).sum().clamp_min(1)
         inputs, targets = self.world.own_rows(inputs, targets)
-        losses = []
+        totals: dict[str, Tensor] = {}
         for start in range(0, len(inputs), self.micro_batch):
             rows = slice(start, start + self.micro_batch)
-            set_gradient_sync(self.forward, rows.stop >= len(inputs))
+            set_gradient_sync((self.forward, self.model), rows.stop >= len(inputs))
             with autocast(self.config.system):
-                loss = self.forward(inputs[rows], targets[rows]) / counted
+                sums = self.forward(inputs[rows], targets[rows])
+            parts = {name: summed / counted for name, summed in sums.items()}
             # Processes average their gradients, and these parts must add up.
-            self.optimizer.scaled(loss * self.world.size).backward()
-            losses.append(loss.detach())
-        return torch.stack(losses).sum()
+            self.optimizer.scaled(reduce(add, parts.values()) * self.world.size).backward()
+            for name, part in parts.items():
+                totals[name] = totals[name] + part.detach() if name in totals else part.detach()
+        self._parts = totals
+        return reduce(add, totals.values()).clone()
+
+    def named_losses(self) -> dict[str, float]:
+        """The last step's parts, unless it had cross-entropy alone. Every process must ask."""
+        if self._parts.keys() <= {CROSS_ENTROPY}:
+            return {}
+        values = self.world.sum(torch.stack(list(self._parts.values())))
+        return dict(zip(self._parts, values.tolist(), strict=True))
 
 
 class GroupStep:

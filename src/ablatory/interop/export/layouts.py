@@ -4,21 +4,31 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ablatory.config.identity import LATER_KEYS
 from ablatory.config.schema import ModelConfig
 from ablatory.interop.stored import Weights
 
 Switches = Mapping[str, Any]
 
+# What every exporter writes as it is, or what does not act on trained weights.
+WRITTEN = {"layers", "heads", "width", "context", "ffn_hidden", "vocab_size", "activation", "bias"}
+WRITTEN |= {"norm_eps", "rope_base", "tie_embeddings", "dropout", "init", "options"}
 NORMS = ("_norm",)
 NORMS_AND_MATRICES = (*NORMS, "qkv", "out", "up", "down")
 _NAME = re.compile(r"(?:blocks\.(?P<layer>\d+)\.)?(?P<part>.+)\.(?P<kind>weight|bias)")
 
 
 def changes_needed(config: ModelConfig, switches: Switches) -> list[str]:
-    """The settings that would give the model these switches, as a user would type them."""
+    """The settings that would give the model these switches, as a user would type them.
+
+    A key that the exporters do not list must be off, so that a new switch is never dropped.
+    """
+    unlisted = [key for key in type(config).model_fields if key not in (*WRITTEN, *switches)]
+    off = {"model.attention": "causal", **LATER_KEYS}
+    needed = {key: off.get(f"model.{key}", "?") for key in unlisted} | dict(switches)
     return [
         f"model.{key}={str(value).lower()}"
-        for key, value in {"attention": "causal", **switches}.items()
+        for key, value in needed.items()
         if getattr(config, key) != value
     ]
 

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from ablatory import __version__
+from ablatory.config.identity import LATER_KEYS
 from ablatory.console import printable
 from ablatory.interop.sources import SHORT_NAMES
 from ablatory.interop.stored import StoredModel
@@ -64,8 +65,17 @@ def _public_base(model: StoredModel) -> str | None:
 
 def _architecture(model: StoredModel) -> dict[str, Any]:
     config = model.config
-    rows = config.model_dump(exclude={"init"}) | {"ffn_hidden": config.hidden}
+    rows = (
+        config.model_dump(exclude={"init", "options"})
+        | config.options
+        | {"ffn_hidden": config.hidden}
+    )
     rows |= {part: f"{match['name']} (custom)" for part, match in config.custom_parts.items()}
+    rows = {
+        key: value
+        for key, value in rows.items()
+        if (f"model.{key}", value) not in LATER_KEYS.items()
+    }
     if config.positions != "rope":
         del rows["rope_base"]
     return rows | {"tokenizer": _TOKENIZERS[model.require_tokenizer().kind]}
@@ -87,9 +97,9 @@ def _training(model: StoredModel) -> dict[str, Any]:
                     rows[label] = f"{results[key]:.4f}{note}"
     return rows | {
         "Batch": f"{run.train.batch:,} sequences",
-        "Optimizer": run.optim.name,
+        "Optimizer": run.optim.name.rpartition(":")[2],
         "Peak learning rate": f"{run.optim.lr:g}",
-        "Schedule": run.optim.schedule,
+        "Schedule": run.optim.schedule.rpartition(":")[2],
         "Seed": run.seed,
     }
 

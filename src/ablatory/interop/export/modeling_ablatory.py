@@ -3,7 +3,7 @@
 This file only adapts the interface. An export ships the model's own files beside it.
 """
 
-from functools import partial
+import itertools
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,10 +12,8 @@ from torch import Tensor, nn
 from transformers import DynamicCache, GenerationMixin, PretrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
-from ablatory.model.adapters import construct
-from ablatory.model.gpt import GPT, Parts
-
-CUSTOM_PARTS: dict[str, type[nn.Module]] = {}  # an export with a user's own modules fills this
+from ablatory.model.adapters import OWN_CLASSES
+from ablatory.model.gpt import make_model
 
 
 class AblatoryConfig(PretrainedConfig):
@@ -28,12 +26,17 @@ class AblatoryConfig(PretrainedConfig):
         super().__init__(**others)
 
 
-class _LayerCache:
-    """One layer of a `transformers` cache, as our attention expects it."""
+class _Cache:
+    """A `transformers` cache, as our attention expects it."""
 
-    def __init__(self, cache: Any, layer: int) -> None:
-        self.length = cache.get_seq_length(layer)
-        self.extend = lambda k, v: cache.update(k, v, layer)
+    def __init__(self, cache: Any) -> None:
+        self.cache, self.layers = cache, itertools.count()
+
+    def begin(self, time: int) -> Any:
+        return self.cache.get_seq_length()
+
+    def extend(self, k: Tensor, v: Tensor) -> Any:
+        return self.cache.update(k, v, next(self.layers))
 
 
 class AblatoryForCausalLM(PreTrainedModel, GenerationMixin):
@@ -43,25 +46,25 @@ class AblatoryForCausalLM(PreTrainedModel, GenerationMixin):
     def __init__(self, config: AblatoryConfig) -> None:
         super().__init__(config)
         settings: Any = SimpleNamespace(**config.settings | {"vocab_size": config.vocab_size})
-        parts = {part: partial(construct, part, cls) for part, cls in CUSTOM_PARTS.items()}
         # Loading builds models without memory, which a user's module may not expect.
-        with torch.device("cpu" if parts else torch.get_default_device()):
-            self.gpt = GPT(settings, Parts(**parts))
+        with torch.device("cpu" if OWN_CLASSES else torch.get_default_device()):
+            self.gpt: Any = make_model(settings)
         for module in self.gpt.modules():  # loading would blank a buffer that is not stored
             for name, buffer in list(module.named_buffers(recurse=False)):
                 module.register_buffer(name, buffer, persistent=True)
-        if settings.tie_embeddings:
+        config.tie_word_embeddings = settings.tie_embeddings and hasattr(self.gpt, "head")
+        if config.tie_word_embeddings:
             self._tied_weights_keys = {"gpt.head.weight": "gpt.token_embedding.weight"}
         self.post_init()  # type: ignore[no-untyped-call]
 
     def get_input_embeddings(self) -> nn.Module:
-        return self.gpt.token_embedding
+        return next(each for each in self.gpt.modules() if isinstance(each, nn.Embedding))
 
     def set_input_embeddings(self, value: Any) -> None:
         self.gpt.token_embedding = value
 
-    def get_output_embeddings(self) -> nn.Module:
-        return self.gpt.head
+    def get_output_embeddings(self) -> Any:
+        return getattr(self.gpt, "head", None)  # a user's whole model need not have one
 
     def set_output_embeddings(self, new_embeddings: Any) -> None:
         self.gpt.head = new_embeddings
@@ -78,17 +81,13 @@ class AblatoryForCausalLM(PreTrainedModel, GenerationMixin):
         cache = past_key_values
         if self._is_cacheable(attention_mask):
             cache = DynamicCache() if use_cache and cache is None else cache
-            layers: Any = (
-                [_LayerCache(cache, n) for n in range(len(self.gpt.blocks))]
-                if cache is not None
-                else None
-            )
-            features = self.gpt.features(input_ids, layers)
+            features = self.gpt.features(input_ids, None if cache is None else _Cache(cache))
+            logits = self.gpt.head(features)
         elif cache is None:
-            features = self._features_without_padding(input_ids, attention_mask)
+            logits = self._logits_without_padding(input_ids, attention_mask)
         else:
             raise ValueError("This model has no cache for padded batches or custom modules.")
-        logits, loss = self.gpt.head(features), None
+        loss = None
         if labels is not None:
             count = options.get("num_items_in_batch") or (labels[:, 1:] != -100).sum()
             predictions, targets = logits[:, :-1].flatten(0, 1).float(), labels[:, 1:].flatten()
@@ -115,12 +114,11 @@ class AblatoryForCausalLM(PreTrainedModel, GenerationMixin):
         return {"input_ids": input_ids[:, -context:], "attention_mask": mask}
 
     def _is_cacheable(self, mask: Tensor | None) -> bool:
-        return not CUSTOM_PARTS and (mask is None or bool(mask.all()))
+        return not OWN_CLASSES and (mask is None or bool(mask.all()))
 
-    def _features_without_padding(self, ids: Tensor, mask: Tensor | None) -> Tensor:
+    def _logits_without_padding(self, ids: Tensor, mask: Tensor | None) -> Any:
         """Our attention takes no mask. Padding moves to the end, where no real token sees it."""
         if mask is None:
-            return self.gpt.features(ids)
+            return self.gpt(ids)
         order = mask.long().argsort(dim=1, descending=True, stable=True)
-        features = self.gpt.features(ids.gather(1, order))
-        return features.take_along_dim(order.argsort(dim=1)[..., None], dim=1)
+        return self.gpt(ids.gather(1, order)).take_along_dim(order.argsort(dim=1)[..., None], dim=1)

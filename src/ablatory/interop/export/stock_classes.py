@@ -154,4 +154,6 @@ STOCK_CLASSES = (
 
 
 def stock_class_for(config: ModelConfig) -> StockClass | None:
+    if config.activation not in ACTIVATION_NAMES:
+        return None
     return next((cls for cls in STOCK_CLASSES if not changes_needed(config, cls.switches)), None)

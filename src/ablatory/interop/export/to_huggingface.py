@@ -25,6 +25,7 @@ class HuggingFaceExport:
         self.model, self.dtype = model, DTYPES[dtype]
         self.stock = stock_class_for(model.config)
         self.own_code = self.stock is None
+        self.files = own_code.own_code_files(model.config) if self.own_code else {}
         self.architecture = self.stock.name if self.stock else own_code.CLASS
 
     def write(self, folder: Path, weights: Weights) -> None:
@@ -36,7 +37,7 @@ class HuggingFaceExport:
         else:
             settings = {"model_type": "ablatory", **own_code.own_code_settings(config)}
             weights = {f"gpt.{name}": tensor for name, tensor in weights.items()}
-            for name, code in own_code.own_code_files(config).items():
+            for name, code in self.files.items():
                 (folder / name).write_bytes(code)
         special = dict.fromkeys(("bos_token_id", "eos_token_id"), self.model.eot_id)
         settings |= {
