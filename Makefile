@@ -21,8 +21,11 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Until it is complete, .venv is made afresh: another Python may have begun it.
 .venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ablatory needs Python 3.11 \
+	or later, and $(PYTHON) is " + sys.version.split()[0] + ". Try: make PYTHON=python3.12")'
+	test -f $@ || $(PYTHON) -m venv --clear .venv
 	$(INSTALL) --editable .
 	touch $@
 

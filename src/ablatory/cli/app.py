@@ -68,7 +68,8 @@ def main() -> None:
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)
     try:
-        app(prog_name="ablatory")
+        # On Windows, the parser would turn a quoted --data "*.pdf" into several arguments.
+        app(prog_name="ablatory", windows_expand_args=False)
     except SystemExit as ending:
         if not ending.code and os.environ.get("WORLD_SIZE", "1") != "1":
             # Under torchrun, a gloo thread that is still freeing tensors while Python shuts down
