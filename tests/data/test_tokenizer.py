@@ -13,14 +13,24 @@ from ablatory.data.specimens import library_paragraphs
 from ablatory.data.tokenizer import END_OF_TEXT, Tokenizer
 from ablatory.errors import InputError
 
-PIECES = [*" \n\t\r\x1c\x85\xa0\u3000\u180e'!", "  ", "'s", " the", "12", END_OF_TEXT, "😀"]
+PIECES = [
+    *" \n\t\r\x1c\x85\xa0\u3000\u180e'!",
+    "  ",
+    ".\n",
+    "कि",
+    "'s",
+    " the",
+    "12",
+    END_OF_TEXT,
+    "😀",
+]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=6), max_size=20).map("".join)
 
 
-@pytest.fixture(scope="module")
-def bpe():
-    spacing = ["a \n\n  b\t \n!\x1c!\x1c \xa0\xa0 \u3000\u3000x\x85\x85"] * 200
-    return Tokenizer.train_bpe(library_paragraphs()[:300] + spacing, 1000)
+@pytest.fixture(scope="module", params=[False, True], ids=["gpt2-split", "marks"])
+def bpe(request):
+    spacing = ["a.\n\nb \n\n  b\t \n!\x1c!\x1c \xa0\xa0 \u3000\u3000x\x85\x85"] * 200
+    return Tokenizer.train_bpe(library_paragraphs()[:300] + spacing, 1000, marks=request.param)
 
 
 @given(texts)

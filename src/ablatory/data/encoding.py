@@ -21,11 +21,14 @@ _BYTES_PER_ENTRY = 150
 _SAMPLE_CHARACTERS = 2**16
 _MOST_NEW = 0.55
 
-# GPT-2's split always cuts where whitespace follows anything else, and never looks across.
+# Both splits cut where whitespace follows anything else, and never look across. But one of them
+# joins line ends to the punctuation before them, so only other whitespace is a safe place to cut.
 _SPACE = "\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
-_WORD = re.compile(f"[{_SPACE}]*+[^{_SPACE}]++|[{_SPACE}]++")
-_PIECE = re.compile(f"(?s).{{1,2048}}[{_SPACE}]*+[^{_SPACE}]*+")
-_WORD_END = re.compile(rb"[!-~](?=[ \r\n])")
+_SPACED = f"[{_SPACE}]*+[^{_SPACE}]*+"
+_REST_OF_WORD = f"{_SPACED}(?:(?=[\r\n])(?<![a-z]){_SPACED})*+"
+_WORD = re.compile(f"(?s)(?=.){_REST_OF_WORD}")
+_PIECE = re.compile(f"(?s).{{1,2048}}{_REST_OF_WORD}")
+_WORD_END = re.compile(rb"(?:[!-~]|[\xc3-\xe0][\x80-\xbf]+)(?= )|[a-z](?=[\r\n])")
 
 
 class Encoder:

@@ -23,6 +23,12 @@ SMALLEST_BPE = 256 + 1  # every byte, and end-of-text
 _OTHER_END_NAMES = ("<|end_of_text|>", "</s>", "<eos>", "[SEP]")
 _MOST_UNUSED_IDS = 2**20
 _BYTE_FALLBACK = re.compile(r"<0x[0-9A-F]{2}>")
+# GPT-2's split cuts a word at every combining mark, such as each vowel sign of Hindi. This one does
+# not. It is Qwen 3.5's, since llama.cpp knows splits only by name.
+_WORDS_WITH_MARKS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -79,10 +85,10 @@ class Tokenizer:
         return cls(backend)
 
     @classmethod
-    def train_bpe(cls, texts: Iterable[str], vocab_size: int) -> "Tokenizer":
-        """Byte-level BPE with GPT-2's split. It has fewer ids if the text runs out of pairs."""
+    def train_bpe(cls, texts: Iterable[str], vocab_size: int, marks: bool = False) -> "Tokenizer":
+        """Byte-level BPE. It has fewer ids if the text runs out of pairs."""
         backend = tokenizers.Tokenizer(models.BPE())
-        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        backend.pre_tokenizer = _split(marks)
         backend.decoder = decoders.ByteLevel()
         trainer = trainers.BpeTrainer(
             vocab_size=vocab_size,
@@ -148,7 +154,7 @@ class Tokenizer:
 
     @cached_property
     def kind(self) -> Literal["bpe", "char", "other"]:
-        """ "bpe" is byte-level BPE with GPT-2's split and nothing else."""
+        """ "bpe" is byte-level BPE with one of the two splits, and nothing else."""
         model, split = self._spec["model"], self._spec["pre_tokenizer"]
         if model["type"] != "BPE" or self._spec["normalizer"]:
             return "other"
@@ -156,8 +162,12 @@ class Tokenizer:
             added = {token["content"] for token in self._added if token["special"]}
             single = all(len(token) == 1 for token in self._vocabulary.keys() - added)
             return "char" if single else "other"
-        plain = split["type"] == "ByteLevel" and split["use_regex"]
-        return "bpe" if plain and not split["add_prefix_space"] else "other"
+        known = self.keeps_marks or _is_split(split, marks=False)
+        return "bpe" if known else "other"
+
+    @cached_property
+    def keeps_marks(self) -> bool:
+        return _is_split(self._spec["pre_tokenizer"], marks=True)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -209,6 +219,21 @@ class Tokenizer:
         table = np.full(max(ids, default=0) + 2, -1, np.int32)
         table[list(ids)] = list(ids.values())
         return table
+
+
+def _split(marks: bool) -> pre_tokenizers.PreTokenizer:
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not marks)
+    if not marks:
+        return as_bytes
+    words = pre_tokenizers.Split(tokenizers.Regex(_WORDS_WITH_MARKS), "isolated")
+    return pre_tokenizers.Sequence([words, as_bytes])
+
+
+def _is_split(rule: Any, marks: bool) -> bool:
+    def steps(rule: Any) -> list[Any]:
+        return [_settings_in_effect(step) for step in (rule or {}).get("pretokenizers", [rule])]
+
+    return steps(rule) == steps(json.loads(_split(marks).__getstate__()))
 
 
 def _settings_in_effect(rule: Any) -> Any:

@@ -1,5 +1,8 @@
 """Make the tokenizer that a corpus is encoded with."""
 
+import random
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 
 from ablatory.console import warn
@@ -11,13 +14,15 @@ SAMPLE_BYTES = 2**24
 _SAMPLE_BYTES_PER_ID = 512  # a large vocabulary needs more text, up to:
 _LARGEST_SAMPLE = 2**26
 _PIECE_BYTES = 2**14
+_FEWEST_MARKS = 0.002  # of all characters; in Hindi they are a third
 _LONGEST_WORD = 256  # training time is quadratic in it
 
 
 def train_bpe(train: Text, vocab_size: int) -> Tokenizer:
     """Learns from the training split alone."""
     budget = min(max(SAMPLE_BYTES, _SAMPLE_BYTES_PER_ID * vocab_size), _LARGEST_SAMPLE)
-    tokenizer = Tokenizer.train_bpe(_even_sample(train, budget), vocab_size)
+    sample = list(_even_sample(train, budget))
+    tokenizer = Tokenizer.train_bpe(sample, vocab_size, marks=_is_written_with_marks(sample))
     if tokenizer.vocab_size < vocab_size:
         warn(
             f"The training text has only enough for {tokenizer.vocab_size:,} of the "
@@ -27,15 +32,28 @@ def train_bpe(train: Text, vocab_size: int) -> Tokenizer:
 
 
 def _even_sample(text: Text, budget: int) -> Iterator[str]:
-    stride = max(_PIECE_BYTES, text.size * _PIECE_BYTES // budget)
-    for start in range(0, text.size, stride):
-        piece = text.read(start, start + _PIECE_BYTES).decode(errors="ignore")
+    """Training takes memory for each distinct word, so text whose words are all new gives less."""
+    starts = list(range(0, text.size, max(_PIECE_BYTES, text.size * _PIECE_BYTES // budget)))
+    random.Random(0).shuffle(starts)
+    words, room = set[bytes](), budget // 8
+    for start in starts:
+        data = text.read(start, start + _PIECE_BYTES)
+        piece = data.decode(errors="ignore")
         if piece.count(" ") > len(piece) // 20:
             yield piece
         else:
             yield from (
                 piece[at : at + _LONGEST_WORD] for at in range(0, len(piece), _LONGEST_WORD)
             )
+        words |= (new := set(data.split()) - words)
+        if (room := room - sum(map(len, new))) < 0:
+            return
+
+
+def _is_written_with_marks(sample: list[str]) -> bool:
+    characters = Counter("".join(piece[::16] for piece in sample))
+    marks = (count for one, count in characters.items() if unicodedata.category(one)[0] == "M")
+    return sum(marks) > _FEWEST_MARKS * characters.total()
 
 
 def collect_characters(corpus: Corpus) -> Tokenizer:

@@ -36,7 +36,7 @@ def add_vocabulary(writer: GGUFWriter, tokenizer: Tokenizer, size: int, eot_id: 
         ]
     else:
         writer.add_tokenizer_model("gpt2")
-        writer.add_tokenizer_pre("gpt-2")
+        writer.add_tokenizer_pre("qwen35" if tokenizer.keeps_marks else "gpt-2")
         merges = [" ".join(pair) for pair in json.loads(tokenizer.to_json())["model"]["merges"]]
         # llama.cpp demands a merge, and no text reaches this one.
         writer.add_token_merges(merges or [f"{END_OF_TEXT} {END_OF_TEXT}"])
