@@ -1,3 +1,4 @@
+import base64
 import textwrap
 import time
 import unicodedata
@@ -120,3 +121,44 @@ def test_no_repeated_pattern_takes_quadratic_time(unit):
     start = time.process_time()
     clean("..... " + unit * (300_000 // len(unit)) + " a very long end of the line")
     assert time.process_time() - start < 3
+
+
+VERSE = (
+    "the wool came down in carts before the light\nand no one in the hall would name a price\n"
+    "we stood about the doorway half the night\nand watched the gutters filling up with ice."
+)
+CHAT = "\n".join(
+    f"{start}the wool is in. we could sell {'some ' * (n % 3)}of it at noon if you like"
+    for n, start in enumerate(["ann: ", "bo: ", "[09:14] ", "1/2/21, 9:15 - Bo: ", "<ann> "] * 2)
+)
+FRONT_MATTER = (
+    "---\ntitle: How the price of wool fell twice in a single day in the autumn\n"
+    "summary: >\n  what the traders did about it\n---"
+)
+
+
+@pytest.mark.parametrize("lines", [VERSE, CHAT, FRONT_MATTER])
+def test_line_breaks_that_are_meant_stay_alone_and_among_wrapped_prose(lines):
+    assert clean(f"{lines}\n\n{lines}") == f"{lines}\n\n{lines}\n"
+    wrapped = "\n\n".join([textwrap.fill(PROSE, 70)] * 8)
+    assert clean(f"{lines}\n\n{wrapped}") == "\n\n".join([lines, *[PROSE] * 8]) + "\n"
+
+
+PICTURE = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(range(256))).decode()
+
+
+@pytest.mark.parametrize(
+    ("dirty", "expected"),
+    [
+        ("Tin . . . . . . 12, 15 Wool.......... see Sheep", "Tin 12, 15 Wool see Sheep"),
+        ("Prices ....12", "Prices 12"),
+        ("Tax........£2,595: 7 in all", "Tax £2,595: 7 in all"),
+        ("It ended.... 1914 came......他走了", "It ended.... 1914 came......他走了"),
+        (f"See ![a chart](data:image/png;base64,{PICTURE}) here", "See  here"),
+        (f'<img src="data:image/png;base64,{PICTURE}">', '<img src="">'),
+        (f"Attached:\n{textwrap.fill(PICTURE, 76)}\n\nYours", "Attached:\n\nYours"),
+        ("ACGT" * 100, "ACGT" * 100),
+    ],
+)
+def test_dot_leaders_and_base64_go(dirty, expected):
+    assert clean(dirty, "flowing") == expected + "\n"

@@ -49,26 +49,6 @@ def test_another_code_page_needs_its_name(tmp_path, read):
     assert read(tmp_path / "a.txt", encoding="cp1251") == [text]
 
 
-def test_a_web_page_loses_the_site_and_keeps_its_structure(tmp_path, read):
-    (tmp_path / "a.html").write_text(
-        """<html><head><title>Site</title><style>p {}</style></head><body>
-        <header>Our Blog</header><nav>Home</nav><div class="cookie-bar">We use cookies</div>
-        <div class="has-sidebar"><h1>On <i>wool</i></h1>
-        <p>Prices
-           fell<sup><a href="#n1">1</a></sup> &amp; <a href="/x">rose</a> again<span
-           class="pagenum">[12]</span>.<script>alert(1)</script>
-        <p>A line<br>of verse</p><ul><li>tin<li><p>salt</p></ul><ol start=3><li>three</ol>
-        <pre>if x:\n    y</pre><p hidden>secret</p>
-        <table><tr><th>Good<th>Price<tr><td><p>tin</p><td>3</table>
-        <p><a href="/1">Previous</a> | <a href="/2">Next</a></p></div>
-        <footer>Copyright</footer></body></html>"""
-    )
-    assert read(tmp_path / "a.html") == [
-        "On wool\n\nPrices fell & rose again.\n\nA line\nof verse\n\n- tin\n- salt\n\n3. three\n\n"
-        "if x:\n    y\n\nGood | Price\ntin | 3\n"
-    ]
-
-
 def write_epub(path, chapters, package_prefix="", extra=None):
     items = "".join(f'<item id="{name}" href="t%20x/{name}.xhtml"/>' for name in sorted(chapters))
     spine = "".join(f'<itemref idref="{name}"/>' for name in chapters)
@@ -168,7 +148,7 @@ RECORDS = [{"id": 1, "body": "one, two"}, {"id": 2, "body": 'say "3"\nfour'}]
 def test_records_as_people_export_them(tmp_path, read, name, content):
     path = tmp_path / name
     path.write_bytes(gzip.compress(content.encode()) if name.endswith("gz") else content.encode())
-    assert read(path, text_field="body") == ["one, two\n", 'say "3"\nfour\n']
+    assert read(path, text_fields=("body",)) == ["one, two\n", 'say "3"\nfour\n']
     with pytest.raises(UnreadableError, match=r"'text'.*--text-field"):
         read(path)
 

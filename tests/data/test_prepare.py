@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from ablatory.bench import preparation
-from ablatory.data import encoding
+from ablatory.corpus.text import Text
+from ablatory.data import encoding, vocabulary
 from ablatory.data.dataset import Dataset
 from ablatory.data.prepare import prepare
 from ablatory.data.specimens import WRITERS, library_paragraphs
@@ -324,3 +325,72 @@ def test_the_benchmark_times_each_format_and_both_baselines(docs, monkeypatch):
         ("read and clean", "PDF", True),
         ("encode", "BPE", True),
     ]
+
+
+PROMPT = " ".join(story(7, 3, 20))
+
+
+@pytest.mark.parametrize("between", ["\n", " "])
+@pytest.mark.parametrize("count", [2, 60])
+def test_distinct_records_behind_one_prompt_are_all_kept(docs, out, between, count):
+    asked = [
+        f"User: What is {n} times {n}?{between}Assistant: It is {n * n}." for n in range(count)
+    ]
+    records = [f"{PROMPT}{between}{question}" for question in asked]
+    folder = docs({"a.jsonl": records * 2, "b.md": story(1)})
+    dataset = prepare(folder, out, tokenizer="char")
+    found = [row for row in rows(dataset) if row["source"] == "a.jsonl"]
+    assert [text_of(dataset).count(question) for question in asked] == [1] * count
+    assert {row["text"].strip() for row in found if row["split"] == "train"} <= set(records)
+    assert shared_passages(dataset, 31) == 0
+
+
+def test_a_record_with_a_small_edit_is_still_a_duplicate(docs, out):
+    records = [" ".join(story(seed, 4)) for seed in range(20)]
+    edited = records[3][:500] + "x" + records[3][500:]
+    dataset = prepare(docs({"a.jsonl": [*records, edited]}), out, tokenizer="char")
+    assert dataset.info["documents"][0]["removed"] == {"duplicate records": 1}
+
+
+@pytest.mark.parametrize(
+    "keep", [lambda data: data[:-1], lambda data: data[: data.index(b"\n") + 1]]
+)
+def test_a_corpus_that_was_cut_short_is_rebuilt(docs, out, keep):
+    folder, corpus = docs({"a.md": story(1)}), out / "corpus.jsonl"
+    prepare(folder, out, tokenizer="char")
+    corpus.write_bytes(keep(whole := corpus.read_bytes()))
+    prepare(folder, out, tokenizer="char")
+    assert corpus.read_bytes() == whole
+
+
+def test_a_dataset_of_the_first_version_is_kept_until_its_documents_change(tmp_path, out, capsys):
+    """That version skipped subtitles, and gave these files this recipe."""
+    (folder := tmp_path / "docs").mkdir()
+    (folder / "a.txt").write_bytes(b"".join(b"Line %d.\n" % n for n in range(99)))
+    old = prepare(folder, out, tokenizer="char").info
+    (folder / "b.srt").write_bytes(b"1\n00:00:01,000 --> 00:00:02,000\nWho is there?\n")
+    skipped = {"source": "b.srt", "status": "skipped", "format": None, "val_span": None}
+    old["documents"].append(old["documents"][0] | skipped)
+    del old["ablatory"]
+    (out / "dataset.json").write_text(json.dumps(old | {"recipe": "523f80da5debfe62"}))
+    assert prepare(folder, out, tokenizer="char").fingerprint == old["fingerprint"]
+    assert "prepared by ablatory 0.1.0" in capsys.readouterr().err
+    (folder / "a.txt").write_text("\n\n".join(story(1)))
+    assert statuses(prepare(folder, out, tokenizer="char")) == {"a.txt": "kept", "b.srt": "kept"}
+
+
+def test_vowel_signs_stay_with_their_letters(docs, out, monkeypatch):
+    monkeypatch.setattr(encoding, "_WINDOW_BYTES", 1000)
+    words = re.split(" ", "व्यापारियों ने बारिश में ऊन का दाम तय किया")
+    generator = random.Random(0)
+    book = [" ".join(generator.choices(words, k=40)) + "।" for _ in range(40)]
+    dataset = prepare(docs({"a.md": book}), out, vocab_size=400)
+    assert [len(dataset.tokenizer.encode(f" {word}")) for word in words] == [1] * len(words)
+    assert dataset.train.tolist() == dataset.tokenizer.encode(text_of(dataset, split="train"))
+
+
+def test_the_tokenizer_learns_from_a_bounded_amount_of_text_without_spaces(tmp_path):
+    letters = np.random.default_rng(0).integers(97, 123, 10 * 2**20, np.uint8)
+    letters.tofile(tmp_path / "text")
+    sample = vocabulary._even_sample(Text.of_file(tmp_path / "text"), vocabulary.SAMPLE_BYTES)
+    assert 2**20 < sum(map(len, sample)) < 2.1 * 2**20

@@ -15,7 +15,8 @@ Encoding = Annotated[
     str | None, typer.Option(help="Of text files that are not UTF-8, UTF-16 or Windows-1252.")
 ]
 TextField = Annotated[
-    str, typer.Option(help="The field or column with the text in JSONL, CSV and Parquet.")
+    list[str] | None,
+    typer.Option(help="The field or column with the text of each record. It may be repeated."),
 ]
 
 

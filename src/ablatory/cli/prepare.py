@@ -23,7 +23,7 @@ def prepare(
     raw: Annotated[bool, typer.Option("--raw", help="Skip cleaning and de-duplication.")] = False,
     password: Password = None,
     encoding: Encoding = None,
-    text_field: TextField = "text",
+    text_field: TextField = None,
     json: JsonFlag = False,
 ) -> None:
     """Turn documents into a clean dataset and its tokenizer."""

@@ -132,7 +132,7 @@ def evaluate(
     ] = False,
     password: Password = None,
     encoding: Encoding = None,
-    text_field: TextField = "text",
+    text_field: TextField = None,
     checkpoint: Checkpoint = "best",
     device: Device = "auto",
     dtype: Dtype = "float32",

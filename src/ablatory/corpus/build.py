@@ -69,7 +69,10 @@ def build_corpus(
 
     text, original = read, np.full(len(digests), -1)
     if options.clean:
-        distinct = deduplicate(read, digests, scratch, stage("Finding duplicates"))
+        records = np.array([bool(source.format and source.format.records) for source, _ in files])
+        distinct = deduplicate(
+            read, digests, records[file_of_document], scratch, stage("Finding duplicates")
+        )
         text, original = distinct.text, distinct.original
 
     if split == "tail":

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ablatory.corpus.formats import TEXT, Format, format_of
+from ablatory.corpus.formats import Format, format_of
 from ablatory.errors import InputError
 
 Paths = str | Path | Iterable[str | Path]
@@ -31,6 +31,12 @@ class Source:
     name: str  # relative to what the user named, so that it survives a move
     format: Format | None
 
+    def files(self) -> list[tuple[str, Path]]:
+        """Each name and file. A book that is kept as a folder has many."""
+        if not self.path.is_dir():
+            return [(self.name, self.path)]
+        return [(f"{self.name}/{_name(file, self.path)}", file) for file in _walk(self.path, None)]
+
 
 def find_sources(paths: Paths, exclude: Path | None = None) -> list[Source]:
     """Each file once, by name. Nothing under `exclude` is found by searching."""
@@ -40,11 +46,11 @@ def find_sources(paths: Paths, exclude: Path | None = None) -> list[Source]:
     roots = []
     for entry in given:
         for path, named in _expand(entry):
-            roots.append(path if path.is_dir() else path.parent)
-            if named and not path.is_dir():
-                formats[path] = format_of(path) or TEXT  # asked for, whatever its extension
+            roots.append(path if _is_folder(path) else path.parent)
+            if named and not _is_folder(path):
+                formats[path] = format_of(path, named=True)
             elif named or not _within_output(path, excluded):
-                files = _walk(path, excluded) if path.is_dir() else [path]
+                files = _walk(path, excluded) if _is_folder(path) else [path]
                 formats |= {file: format_of(file) for file in files if file not in formats}
     if not formats:
         raise InputError(
@@ -70,6 +76,19 @@ def _expand(entry: str | Path) -> list[tuple[Path, bool]]:
 
 def _absolute(path: str) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own name)
+
+
+def _is_folder(path: Path) -> bool:
+    """Of documents, unlike a book that is kept unzipped."""
+    is_book = path.suffix.lower() == ".epub" and os.path.lexists(path / "META-INF/container.xml")
+    return path.is_dir() and not is_book
+
+
+def _belongs_to_page(folder: Path) -> bool:
+    """A browser saves the scripts, styles and pictures of "a.html" in "a_files"."""
+    page = folder.name.removesuffix("_files")
+    beside = (folder.with_name(page + end) for end in (".html", ".htm"))
+    return page != folder.name and any(map(os.path.lexists, beside))
 
 
 def _is_clutter(name: str) -> bool:
@@ -104,7 +123,7 @@ def _walk(root: Path, excluded: Path | None) -> Iterator[Path]:
         for entry in entries:
             if _is_clutter(entry.name):
                 continue
-            if entry.is_dir():
+            if _is_folder(entry) and not _belongs_to_page(entry):
                 folders.append(entry)
             else:
                 yield entry

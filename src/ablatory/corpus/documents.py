@@ -2,17 +2,19 @@
 
 import codecs
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ablatory.console import warn
 from ablatory.corpus.discover import Paths, Source, find_sources
 from ablatory.corpus.extraction import Batch, Extract
 from ablatory.corpus.gather import gather
-from ablatory.corpus.readers.base import LOST, ReadOptions
+from ablatory.corpus.readers.base import LOST, TEXT_FIELDS, ReadOptions
 from ablatory.errors import InputError
 
 _MOST_NAMED = 10
+
+TextField = str | Sequence[str] | None
 
 
 def read_documents(
@@ -21,7 +23,7 @@ def read_documents(
     clean: bool,
     password: str | None = None,
     encoding: str | None = None,
-    text_field: str = "text",
+    text_field: TextField = None,
 ) -> Iterator[tuple[str, str]]:
     """Yield (source, text) for each file, or for each record of JSONL, CSV and Parquet.
 
@@ -49,7 +51,7 @@ def _parts(batch: Batch) -> Iterator[str]:
 
 
 def read_options(
-    clean: bool, password: str | None, encoding: str | None, text_field: str
+    clean: bool, password: str | None, encoding: str | None, text_field: TextField
 ) -> ReadOptions:
     if encoding is not None:
         try:
@@ -59,7 +61,8 @@ def read_options(
             raise InputError(
                 f"{encoding!r} is not a text encoding. Give --encoding a name such as cp1251."
             ) from None
-    return ReadOptions(clean, password or None, encoding, text_field)
+    fields = (text_field,) if isinstance(text_field, str) else tuple(text_field or TEXT_FIELDS)
+    return ReadOptions(clean, password or None, encoding, fields)
 
 
 def report_problems(files: list[tuple[Source, Extract]]) -> None:

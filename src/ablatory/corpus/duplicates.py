@@ -1,5 +1,7 @@
 """Drop documents and passages that occur earlier in the text, where the cleanest copies stand."""
 
+import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,9 @@ from ablatory.corpus.text import Integers, Spans, Text
 PASSAGE_BYTES = 300  # about 50 words
 _EDIT_BYTES = 200  # a gap this small in a repeated passage is an edit, not new text
 _NEW_TEXT_BYTES = 4096  # a gap this large in a repeated document is new text, not noise
+_EXAMPLE_BYTES = 2**15  # a shorter record is one example, which is kept or dropped whole
+_MOST_COPIES = 3  # more records that are nearly the same were filled in from one template
+_ENDING_BYTES = 120
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,11 @@ class Deduplicated:
 
 
 def deduplicate(
-    text: Text, digests: NDArray[np.uint64], scratch: Path, advance: Callable[[float], None]
+    text: Text,
+    digests: NDArray[np.uint64],
+    is_record: NDArray[np.bool_],
+    scratch: Path,
+    advance: Callable[[float], None],
 ) -> Deduplicated:
     """`text` has one span per document, and `digests` a hash of each."""
     _, first, group = np.unique(digests, return_index=True, return_inverse=True)
@@ -32,11 +41,14 @@ def deduplicate(
     numbers, documents = text.grouped(text.documents)
     index = Index(text, scratch / "repeats", bucket_count(text), advance)
     repeats, earlier = _repeats(index, documents)
+    examples = is_record[numbers] & (documents.sizes < _EXAMPLE_BYTES)
     copies = _near_copies(repeats, earlier, documents)
+    copies = _without_templates(copies, examples, text, documents)
     for copy, source in copies.items():
         original[numbers[copy]] = numbers[source]
     dropped = np.array(list(copies), np.int64)
-    elsewhere = ~np.isin(_document_at(repeats["start"], documents), dropped)
+    within = _document_at(repeats["start"], documents)
+    elsewhere = ~np.isin(within, dropped) & ~examples[within]
     passages = _passages(text, repeats[elsewhere], earlier[elsewhere], documents)
     return Deduplicated(text.without(Spans.join([documents.where(dropped), passages])), original)
 
@@ -87,6 +99,25 @@ def _near_copies(repeats: Fingerprints, earlier: Integers, documents: Spans) -> 
             sources, counts = np.unique(source[rows], return_counts=True)
             copies[document] = int(sources[counts.argmax()])
     return copies
+
+
+def _without_templates(
+    copies: dict[int, int], examples: NDArray[np.bool_], text: Text, documents: Spans
+) -> dict[int, int]:
+    """Records behind one prompt are nearly the same, but they are many, or they end differently."""
+
+    def ending(document: int) -> list[bytes]:
+        end = int(documents.ends[document])
+        start = max(end - _ENDING_BYTES, int(documents.starts[document]))
+        return re.findall(rb"[\w\x80-\xff]+", text.read(start, end).lower())[-12:]
+
+    counts = Counter(copies.values())
+    return {
+        copy: source
+        for copy, source in copies.items()
+        if not (examples[copy] and examples[source])
+        or (counts[source] <= _MOST_COPIES and ending(copy) == ending(source))
+    }
 
 
 def _passages(text: Text, repeats: Fingerprints, earlier: Integers, documents: Spans) -> Spans:

@@ -1,12 +1,17 @@
-"""The formats that can be read, by file extension."""
+"""The formats that can be read, and which of them a file has."""
 
+import codecs
+import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
 from ablatory.corpus.cleaning import Style
-from ablatory.corpus.readers.base import Reading
+from ablatory.corpus.readers.base import Reading, UnreadableError
+from ablatory.corpus.readers.text import COMPRESSED, open_bytes
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,15 @@ FORMATS = (
     TEXT,
     Format("Markdown", "md markdown mdx rst", "text.read", "wrapped", 1),
     Format("code", _CODE, "text.read", "verbatim", 1),
+    Format(
+        "subtitles",
+        "srt vtt sbv ass ssa",
+        "transcripts.read_subtitles",
+        "flowing",
+        2,
+        streamed=False,
+    ),
+    Format("notebook", "ipynb", "transcripts.read_notebook", "verbatim", 1, streamed=False),
     Format("EPUB", "epub", "epub.read", "flowing", 0, streamed=False, native=True),
     Format("DOCX", "docx", "docx.read", "flowing", 1, streamed=False, native=True),
     Format("HTML", "html htm xhtml", "html.read", "flowing", 1, streamed=False, native=True),
@@ -44,10 +58,23 @@ FORMATS = (
     Format("Parquet", "parquet", "records.read_parquet", "verbatim", 3, records=True, native=True),
 )
 _BY_EXTENSION = {f".{end}": format for format in FORMATS for end in format.extensions.split()}
+_OPENINGS = {
+    ".jsonl": re.compile(rb'\s*\[?\s*\{\s*"[^"\n]*"\s*:'),
+    ".html": re.compile(rb"(?i)\s*<(?:!doctype html|html)"),
+    ".pdf": re.compile(rb"%PDF-"),
+}
 
 
-def format_of(path: Path) -> Format | None:
-    if path.suffix.lower() != ".gz":
-        return _BY_EXTENSION.get(path.suffix.lower())
-    inner = _BY_EXTENSION.get(Path(path.stem).suffix.lower())
-    return inner if inner and not inner.native else None
+def format_of(path: Path, named: bool = False) -> Format | None:
+    """By its extension. A file that has none, or that was `named`, also by how it starts."""
+    compressed = path.suffix.lower() in COMPRESSED
+    extension = (path.with_suffix("") if compressed else path).suffix.lower()
+    format = _BY_EXTENSION.get(extension)
+    if not format and (named or not extension) and os.path.isfile(path):  # noqa: PTH113
+        with suppress(OSError, UnreadableError), open_bytes(path) as file:
+            opening = file.read(256).removeprefix(codecs.BOM_UTF8)
+            known = (end for end, pattern in _OPENINGS.items() if pattern.match(opening))
+            format = _BY_EXTENSION.get(next(known, ""))
+    if format and compressed and format.native:
+        return None
+    return format or (TEXT if named else None)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ablatory.corpus.discover import Source
 from ablatory.corpus.extraction import Extract, extract
 from ablatory.corpus.readers.base import MB, ReadOptions
+from ablatory.corpus.readers.text import COMPRESSED
 from ablatory.corpus.workers import WorkerLostError, Workers, core_count, map_in_threads
 
 TIMEOUT_SECONDS = 60.0  # for one file, plus:
@@ -72,11 +73,17 @@ def _jobs(source: Source) -> list[_Job]:
 
 
 def _unknown_format(path: Path) -> str:
+    if path.is_dir():
+        return "the scripts and pictures of a saved web page. To read them, name the folder itself."
+    if path.suffix.lower() in COMPRESSED:
+        return "compressed, and not text or records by its name. Unpack it first."
     kind = f"{path.suffix.lower()} is not a known format" if path.suffix else "it has no extension"
     return f"{kind}. If it is plain text, name the file itself; otherwise convert it."
 
 
 def _obstacle(path: Path) -> str | None:
+    if os.path.isdir(path):  # noqa: PTH112 (a book that is kept unzipped)
+        return None
     if not os.path.isfile(path):  # noqa: PTH113 (Path's raises on some broken links)
         return "not a regular file, or a broken link. Save its text to a file."
     if not os.access(path, os.R_OK):

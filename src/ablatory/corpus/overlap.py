@@ -1,5 +1,6 @@
 """Held-out text that also occurs in training: measure it, and take it out of the held-out set."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from ablatory.corpus.fingerprints import Index, bucket_count
 from ablatory.corpus.text import Spans, Text
 
 _REACH = 200  # bytes to look for the end of a line or sentence
+_FEW_WORDS = 60  # bytes
+_STOP = re.compile(rb"\n|[.!?] ")
 
 
 class Overlap:
@@ -31,10 +34,16 @@ class Overlap:
     def remove(self, val: Text, shared: Spans) -> Text:
         # A cut makes neighbours of what was apart, which may be a passage of its own.
         while len(shared.starts):
-            widened = [
-                (val.boundary(start, start - _REACH, start), val.boundary(end, end, end + _REACH))
-                for start, end in shared.pairs()
-            ]
-            val = val.without(Spans.of(widened))
+            val = val.without(Spans.of([_rounded(val, *span) for span in shared.pairs()]))
             shared = self.find(val)
         return val
+
+
+def _rounded(val: Text, start: int, end: int) -> tuple[int, int]:
+    """To whole lines or sentences. The question after a shared prompt may start as others do."""
+    words = min(_FEW_WORDS, (end - start) // 3)
+    around = val.read(end - words, end + _REACH)
+    stops = [end - words + stop.end() for stop in _STOP.finditer(around)]
+    before = [stop for stop in stops if stop <= end + 2]
+    end = before[-1] if before else min(stops, default=val.boundary(end, end, end + _REACH))
+    return val.boundary(start, start - _REACH, start), end

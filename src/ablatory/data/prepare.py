@@ -1,7 +1,5 @@
 """Documents in, a dataset folder out."""
 
-import hashlib
-import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from ablatory import __version__
-from ablatory.console import progress_bar, say
+from ablatory.console import progress_bar
 from ablatory.corpus.build import Corpus, Stage, build_corpus
-from ablatory.corpus.discover import Paths, Source, find_sources
-from ablatory.corpus.documents import read_options
+from ablatory.corpus.discover import Paths, find_sources
+from ablatory.corpus.documents import TextField, read_options
 from ablatory.corpus.gather import Advance
 from ablatory.corpus.split import SPLITS
 from ablatory.data import vocabulary
 from ablatory.data.dataset import INFO_NAME, Dataset, dtype_for, fingerprint_tokens
 from ablatory.data.encoding import write_tokens
 from ablatory.data.info import FORMAT_VERSION
+from ablatory.data.reuse import recipe, reusable
 from ablatory.data.tokenizer import SMALLEST_BPE, Tokenizer
 from ablatory.errors import InputError
 from ablatory.files import (
@@ -48,7 +47,7 @@ def prepare(
     raw: bool = False,
     password: str | None = None,
     encoding: str | None = None,
-    text_field: str = "text",
+    text_field: TextField = None,
     accept: Callable[[str, Tokenizer | None], None] | None = None,
 ) -> Dataset:
     """Read, clean, de-duplicate, split and tokenize `docs` into the folder `out`.
@@ -56,6 +55,7 @@ def prepare(
     `docs` is one or many files, folders or glob patterns. `tokenizer` is "bpe", "char", "gpt2",
     the path of a tokenizer.json, or a Tokenizer. If `out` was made from the same files with the
     same options it is only opened; if from others, it is replaced once the new one is complete.
+    `text_field` is the field or fields to read from each record.
     `accept` sees the new fingerprint and tokenizer first, and can raise to keep the old dataset.
     """
     out = user_path(out)
@@ -71,12 +71,12 @@ def prepare(
         "split": split,
         "raw": raw,
         "encoding": reading.encoding,
-        "text_field": text_field,
+        "text_field": fields[0] if len(fields := reading.text_fields) == 1 else list(fields),
     }
-    recipe = _recipe(sources, options)
-    if finished := _finished(out, recipe, password):
+    if finished := reusable(out, sources, options, password):
         return finished
 
+    made = {"ablatory": __version__, "options": options, "recipe": recipe(sources, options)}
     with _workspace(out) as scratch, _stages() as stage:
         corpus = build_corpus(sources, reading, split, val_fraction, scratch, stage)
         _require_enough(corpus.train.size, corpus.val.size, "bytes", corpus)
@@ -90,9 +90,7 @@ def prepare(
         info = _write_files(corpus, given, scratch, stage)
         if accept:
             accept(info["fingerprint"], given)
-        _publish(
-            scratch, out, info | {"options": options, "recipe": None if corpus.retry else recipe}
-        )
+        _publish(scratch, out, info | made | ({"recipe": None} if corpus.retry else {}))
     return Dataset.open(out)
 
 
@@ -145,32 +143,6 @@ def _require_dataset_folder(out: Path) -> None:
             "Give --out a new or empty folder."
         )
     read_json(out / INFO_NAME, FORMAT_VERSION)  # refuses a later version's dataset
-
-
-def _recipe(sources: list[Source], options: dict[str, Any]) -> str:
-    """A hash of everything that decides the result. Contents count; dates and places do not."""
-    digest = hashlib.sha256(json.dumps([__version__, options]).encode())
-    for source in sources:
-        digest.update(json.dumps([source.name, source.format and source.format.name]).encode())
-        if source.format and os.path.isfile(source.path):  # noqa: PTH113 (never raises)
-            with suppress(OSError), source.path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
-
-
-def _finished(out: Path, recipe: str, password: str | None) -> Dataset | None:
-    if not (out / INFO_NAME).exists():
-        return None
-    with suppress(InputError):
-        dataset = Dataset.open(out)
-        # Not even a hash of the password is stored, so any password may be a new one.
-        reasons = (document["reason"] or "" for document in dataset.info["documents"])
-        may_unlock = password and any("--password" in reason for reason in reasons)
-        complete = (out / "corpus.jsonl").exists()
-        if dataset.info.get("recipe") == recipe and complete and not may_unlock:
-            return dataset
-    say(f"Preparing {out} again: its files, the documents or the options have changed.")
-    return None
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 
 from ablatory.console import printable, progress_bar
 from ablatory.corpus.discover import Paths
-from ablatory.corpus.documents import read_documents
+from ablatory.corpus.documents import TextField, read_documents
 from ablatory.data.batches import Tokens
 from ablatory.data.dataset import Dataset
 from ablatory.data.tokenizer import Tokenizer
@@ -44,7 +44,7 @@ def evaluate(
     trust_code: bool = False,
     password: str | None = None,
     encoding: str | None = None,
-    text_field: str = "text",
+    text_field: TextField = None,
 ) -> dict[str, Any]:
     """Loss, perplexity and bits per byte, in total and for each document.
 

@@ -5,14 +5,20 @@ from itertools import pairwise
 
 from ablatory.corpus.cleaning.hyphens import BREAK
 
-DOT_LEADER = re.compile(r"(?<![ .…])(?:(?: ?\.){5,}+|(?: ?…){3,}+) *+(?=\S{1,12}$)", re.MULTILINE)
+# A few dots may also be a pause, unless a number or a short last word follows.
+DOT_LEADER = re.compile(
+    r"(?<![ .·…])(?:(?: ?[.·]){8,}+ *+"
+    r"|(?:(?: ?\.){5,}+|(?: ?…){3,}+) *+(?=\W?\d|[!-~]{1,12}$)"
+    r"| (?:\. ?){4} *+(?=\d))"
+)
+_LEADER_HINTS = ("....", ". . . .", "………", "… … …", "····", "· · · ·")  # cheaper to look for
 _CLOSERS = "\"'”’“»«›‹)]」』）_*"
 _BULLET = re.compile(r"[•◦▪■□●○‣⁃∙▸►➢✓\ue000-\uf8ff⁰¹²³⁴-⁹]|[-*+] ")
 _NUMBERED = re.compile(r"(?:\(?(?:\d{1,3}[a-z]?|[a-z]|[ivx]{1,5})\)|\d{1,3}[a-z]?\.|\[\d{1,3}\]) ")
 
 
 def may_have_dot_leader(text: str) -> bool:
-    return "....." in text or ". . . . ." in text or "………" in text
+    return any(hint in text for hint in _LEADER_HINTS)
 
 
 def has_dot_leader(line: str) -> bool:

@@ -1,10 +1,14 @@
 """Zipped XML, as EPUB and DOCX are, opened within limits and without resolving entities."""
 
+import io
+import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from lxml import etree
 
@@ -14,31 +18,55 @@ _ENCRYPTED = 0x1
 
 
 class Archive:
-    def __init__(self, file: zipfile.ZipFile) -> None:
-        self._file = file
+    """Finds a member whatever the letter case of its name, and however its accents are stored."""
+
+    def __init__(self, members: dict[str, tuple[int, Callable[[], IO[bytes]]]]) -> None:
+        self._members = {_folded(name): member for name, member in members.items()} | members
         self._unpacked = 0
-        self.names = set(file.namelist())
+
+    def __contains__(self, name: str) -> bool:
+        return _folded(name) in self._members
 
     def read(self, name: str) -> bytes:
-        member = self._file.getinfo(name)
-        if member.flag_bits & _ENCRYPTED:
-            raise UnreadableError("locked with a password. Save a copy without one.")
-        self._unpacked += member.file_size
+        size, open_member = self._members.get(name) or self._members[_folded(name)]
+        self._unpacked += size
         if self._unpacked > MAX_UNPACKED_BYTES:
             raise too_large("its unpacked text")
-        with self._file.open(member) as stream:
-            return stream.read(member.file_size)  # the bound holds even if the size was a lie
+        with open_member() as stream:
+            return stream.read(size)  # the bound holds even if the size was a lie
 
     def xml(self, name: str) -> etree._Element:
         parser = etree.XMLParser(resolve_entities=False, no_network=True, load_dtd=False)
         return etree.fromstring(self.read(name).lstrip(), parser)
 
 
+def _folded(name: str) -> str:
+    with suppress(UnicodeError):  # many programs zip UTF-8 names without saying so
+        name = name.encode("cp437").decode()
+    return unicodedata.normalize("NFC", name).replace("\\", "/").casefold()
+
+
 @contextmanager
-def open_archive(path: Path, kind: str) -> Iterator[Archive]:
+def open_archive(source: Path | IO[bytes], kind: str) -> Iterator[Archive]:
+    """`source` may also be the folder that unzipping would give, as Apple Books keeps it."""
     try:
-        with zipfile.ZipFile(path) as file:
-            yield Archive(file)
+        if isinstance(source, Path) and source.is_dir():
+            files = {file.relative_to(source).as_posix(): file for file in source.rglob("*")}
+            yield Archive(
+                {
+                    name: (file.stat().st_size, partial(io.FileIO, file))
+                    for name, file in files.items()
+                    if file.is_file() and file.resolve().is_relative_to(source.resolve())
+                }
+            )
+            return
+        with zipfile.ZipFile(source) as zipped:
+            members = zipped.infolist()
+            if any(one.flag_bits & _ENCRYPTED for one in members):
+                raise UnreadableError("locked with a password. Save a copy without one.")
+            yield Archive(
+                {one.filename: (one.file_size, partial(zipped.open, one)) for one in members}
+            )
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, etree.XMLSyntaxError) as error:
         if "Excessive depth" in str(error):
             raise UnreadableError(

@@ -8,6 +8,7 @@ MB = 2**20
 MAX_UNPACKED_BYTES = 128 * MB  # of markup or of one record; War and Peace is 4 MB as HTML
 MAX_EXPANSION = 200  # text compresses about 4 to 1
 MAX_NESTING = 2000
+TEXT_FIELDS = ("text",)
 LOST = " (unreadable)"
 
 
@@ -20,7 +21,7 @@ class ReadOptions:
     clean: bool = True
     password: str | None = field(default=None, repr=False)
     encoding: str | None = None
-    text_field: str = "text"
+    text_fields: tuple[str, ...] = TEXT_FIELDS
 
 
 @dataclass

@@ -1,17 +1,28 @@
 """Word documents: paragraphs and tables in order, then the notes, with changes accepted."""
 
+import email
+import io
+import posixpath
 from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import IO
 
-from lxml import etree
+from lxml.etree import _Element as Element
 
-from ablatory.corpus.readers.archive import open_archive
+from ablatory.corpus.readers import notation
+from ablatory.corpus.readers.archive import Archive, open_archive
 from ablatory.corpus.readers.base import Reading, UnreadableError
+from ablatory.corpus.readers.html import tree_to_text
+from ablatory.corpus.readers.markup import parse
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 _NOTES = ("word/footnotes.xml", "word/endnotes.xml")
-_CHARACTERS = {"tab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+_CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 # Deleted text, the second copy of a drawing, and settings, whose tab stops are not tabs.
 _NOT_SHOWN = {"del", "moveFrom", "Fallback", "pPr", "rPr", "rt"}
+_OFF = ("0", "false", "off")
+_SHIFTS = {"superscript": notation.raised, "subscript": notation.lowered}
 
 
 def read(reading: Reading) -> Iterator[str]:
@@ -20,58 +31,153 @@ def read(reading: Reading) -> Iterator[str]:
             raise UnreadableError(
                 "locked with a password, or in the old .doc format. Save it as a plain .docx."
             )
-    with open_archive(reading.path, "DOCX") as archive:
-        links = archive.xml("_rels/.rels") if "_rels/.rels" in archive.names else []
-        main = [link for link in links if link.get("Type", "").endswith("/officeDocument")]
-        body = main[0].get("Target", "").lstrip("/") if main else "word/document.xml"
-        parts = [body, *(name for name in _NOTES if name in archive.names)]
-        blocks = [block for name in parts for block in _blocks(archive.xml(name)) if block.strip()]
+    yield _text(reading.path, reading)
+
+
+def _text(source: Path | IO[bytes], reading: Reading) -> str:
+    with open_archive(source, "DOCX") as archive:
+        blocks = [
+            block for block in _Document(archive, reading, source is reading.path) if block.strip()
+        ]
     pieces = []
     for before, block in zip(["", *blocks], blocks, strict=False):
         pieces += ["\n" if before[:2] == block[:2] == "- " else "\n\n", block]
-    yield "".join(pieces[1:])
+    return notation.finished("".join(pieces[1:]))
 
 
-def _name(element: etree._Element) -> str:
+def _name(element: Element) -> str:
     return element.tag.rpartition("}")[2] if isinstance(element.tag, str) else ""
 
 
-def _blocks(parent: etree._Element) -> Iterator[str]:
-    for element in parent:
-        name = _name(element)
-        if name == "p":
-            boxes: list[etree._Element] = []
-            text = "".join(_runs(element, boxes))
-            yield f"- {text}" if text and _is_list_item(element) else text
-            for box in boxes:  # after the paragraph, so that they interrupt no sentence
-                yield from _blocks(box)
-        elif name == "tbl":
-            yield "\n".join(_blocks(element))
-        elif name == "tr":
-            cells = [" ".join(_blocks(cell)).strip() for cell in element.iterfind("{*}tc")]
-            if any(cells):
-                yield " | ".join(cells)
-        elif name not in _NOT_SHOWN:
-            yield from _blocks(element)
+def _attribute(element: Element, name: str) -> str:
+    return next((str(v) for k, v in element.items() if str(k).rpartition("}")[2] == name), "")
 
 
-def _runs(parent: etree._Element, boxes: list[etree._Element]) -> Iterator[str]:
-    for element in parent:
-        name = _name(element)
-        if name == "t":
-            yield element.text or ""
-        elif name in _CHARACTERS:
-            yield _CHARACTERS[name]
-        elif name == "txbxContent":
-            boxes.append(element)
-        elif name not in _NOT_SHOWN:
-            yield from _runs(element, boxes)
+def _setting(element: Element, path: str) -> str | None:
+    """The value at a path such as "pPr/pStyle", which is "" for a switch that is simply on."""
+    found = element.find("{*}" + path.replace("/", "/{*}"))
+    return None if found is None else _attribute(found, "val")
 
 
-def _is_list_item(paragraph: etree._Element) -> bool:
-    style = paragraph.find("{*}pPr/{*}pStyle")
-    style_name = "" if style is None else "".join(map(str, style.attrib.values()))
-    numbered = paragraph.find("{*}pPr/{*}numPr") is not None
-    return style_name.startswith(("ListBullet", "ListNumber")) or (
-        numbered and not style_name.startswith("Heading")
-    )
+class _Document:
+    def __init__(self, archive: Archive, reading: Reading, outermost: bool) -> None:
+        self._archive, self._reading, self._outermost = archive, reading, outermost
+        main = [
+            link for link in self._links("") if link.get("Type", "").endswith("/officeDocument")
+        ]
+        self._body = main[0].get("Target", "").lstrip("/") if main else "word/document.xml"
+        styles = archive.xml("word/styles.xml") if "word/styles.xml" in archive else []
+        self._styles = {_attribute(style, "styleId"): style for style in styles}
+        self._unfinished = ""  # a paragraph whose break was deleted
+
+    def __iter__(self) -> Iterator[str]:
+        for name in [self._body, *filter(self._archive.__contains__, _NOTES)]:
+            yield from self._blocks(self._archive.xml(name))
+        yield self._unfinished
+
+    def _links(self, part: str) -> list[Element]:
+        folder, name = posixpath.split(part)
+        listing = posixpath.join(folder, "_rels", f"{name}.rels")
+        return list(self._archive.xml(listing)) if listing in self._archive else []
+
+    def _blocks(self, parent: Element) -> Iterator[str]:
+        for element in parent:
+            name = _name(element)
+            if name == "p":
+                boxes: list[Element] = []
+                text, self._unfinished = self._unfinished + self._inline(element, boxes), ""
+                if _setting(element, "pPr/rPr/del") is not None:
+                    self._unfinished = text
+                else:
+                    yield f"- {text}" if text and _is_list_item(element) else text
+                for box in boxes:  # after the paragraph, so that they interrupt no sentence
+                    yield from self._blocks(box)
+            elif name == "tbl":
+                yield "\n".join(self._blocks(element))
+            elif name == "tr":
+                if any(cells := list(self._blocks(element))):
+                    yield " | ".join(cells)
+            elif name == "tc":
+                yield " ".join(self._blocks(element)).strip()
+            elif name == "altChunk":
+                yield self._embedded(_attribute(element, "id"))
+            elif name not in _NOT_SHOWN:
+                yield from self._blocks(element)
+
+    def _embedded(self, key: str) -> str:
+        """A file that Word merges into the text when it opens the document."""
+        links = {link.get("Id"): link.get("Target", "") for link in self._links(self._body)}
+        name = posixpath.join(posixpath.dirname(self._body), links.get(key, "")).lstrip("/")
+        data, encoding = self._archive.read(name) if name in self._archive else b"", None
+        if data.startswith(b"PK") and self._outermost:
+            return _text(io.BytesIO(data), self._reading)
+        if not data or data.startswith((b"{\\rtf", b"PK")):
+            self._reading.lose("embedded files that only Word can merge")
+            return ""
+        if name.endswith((".mht", ".mhtml")):
+            parts = email.message_from_bytes(data).walk()
+            page = next(part for part in parts if part.get_content_maintype() == "text")
+            data, encoding = bytes(page.get_payload(decode=True)), page.get_content_charset()
+        markup = b"<plaintext>" + data if name.endswith(".txt") else data
+        return tree_to_text(parse(markup, self._reading, encoding)[0], self._reading)
+
+    def _inline(self, parent: Element, boxes: list[Element]) -> str:
+        """Word may split one exponent over several runs, so like runs are joined first."""
+        pieces = []
+        for shift, runs in groupby(parent, lambda run: self._format(run, "vertAlign")):
+            shown = (run for run in runs if self._format(run, "vanish") in (None, *_OFF))
+            text = "".join([self._run(run, boxes) for run in shown])
+            pieces.append(_SHIFTS[shift](text) if shift in _SHIFTS and len(text) < 30 else text)
+        return "".join(pieces)
+
+    def _format(self, run: Element, name: str) -> str | None:
+        """Set on the run itself, or else by its style or by its paragraph's."""
+        if _name(run) != "r":
+            return None
+        paragraph = next(run.iterancestors("{*}p"), run)
+        styles = _setting(run, "rPr/rStyle"), _setting(paragraph, "pPr/pStyle")
+        for source in (run, *(self._styles[key] for key in styles if key and key in self._styles)):
+            if (value := _setting(source, f"rPr/{name}")) is not None:
+                return value
+        return None
+
+    def _run(self, element: Element, boxes: list[Element]) -> str:
+        def parts(name: str) -> list[str]:
+            return [self._inline(one, boxes) for one in element.iterfind(f"{{*}}{name}")] or [""]
+
+        def sign(path: str, default: str) -> str:
+            return default if (value := _setting(element, path)) is None else value
+
+        match name := _name(element):
+            case "t":
+                return element.text or ""
+            case "symEx":  # an emoji
+                return chr(int(_attribute(element, "char"), 16))
+            case "txbxContent":
+                boxes.append(element)
+                return ""
+            case "f":
+                return notation.fraction(parts("num")[0], parts("den")[0])
+            case "rad":
+                return notation.root(parts("e")[0], parts("deg")[0])
+            case "sup":
+                return notation.raised(self._inline(element, boxes), formula=True)
+            case "sub" | "lim":
+                return notation.lowered(self._inline(element, boxes))
+            case "nary":
+                return sign("naryPr/chr", "∫") + self._inline(element, boxes)
+            case "d":
+                inner = sign("dPr/sepChr", "|").join(parts("e"))
+                return sign("dPr/begChr", "(") + inner + sign("dPr/endChr", ")")
+            case "m":
+                return "; ".join(self._run(row, boxes) for row in element.iterfind("{*}mr"))
+            case "mr" | "eqArr":
+                return ", ".join(parts("e"))
+        return "" if name in _NOT_SHOWN else _CHARACTERS.get(name) or self._inline(element, boxes)
+
+
+def _is_list_item(paragraph: Element) -> bool:
+    style = _setting(paragraph, "pPr/pStyle") or ""
+    if (number := _setting(paragraph, "pPr/numPr/numId")) is not None:
+        return number != "0" and not style.startswith("Heading")
+    return style.startswith(("ListBullet", "ListNumber"))

@@ -6,8 +6,8 @@ from urllib.parse import unquote
 
 from ablatory.corpus.readers.archive import Archive, open_archive
 from ablatory.corpus.readers.base import Reading, UnreadableError, broken
-from ablatory.corpus.readers.html import html_to_text
-from ablatory.corpus.readers.text import detect_encoding
+from ablatory.corpus.readers.html import tree_to_text
+from ablatory.corpus.readers.markup import parse
 
 _ENCRYPTION = "META-INF/encryption.xml"
 
@@ -19,9 +19,10 @@ def read(reading: Reading) -> Iterator[str]:
             raise UnreadableError("locked with DRM. Use a DRM-free copy.")
         chapters = []
         for name in names:
-            data = archive.read(name)
-            markup = data.decode(detect_encoding(data)).removeprefix("\ufeff")
-            chapters.append(html_to_text(markup.replace("\r\n", "\n"), reading, website=False))
+            if name in archive:
+                chapters.append(tree_to_text(parse(archive.read(name), reading)[0], reading))
+            else:
+                reading.lose(f"file that the book lists but lacks, {name[-60:]}")
     yield "\n\n".join(filter(None, chapters))
 
 
@@ -32,7 +33,7 @@ def _spine(archive: Archive) -> list[str]:
     location = root.get("full-path", "")
     package = archive.xml(location)
     files = {
-        item.get("id"): posixpath.join(posixpath.dirname(location), unquote(item.get("href", "")))
+        item.get("id"): posixpath.join(posixpath.dirname(location), _file_of(item.get("href", "")))
         for item in package.iterfind(".//{*}item")
         if "image" not in item.get("media-type", "")
     }
@@ -40,9 +41,13 @@ def _spine(archive: Archive) -> list[str]:
     return [posixpath.normpath(files[key]) for key in order if key in files]
 
 
+def _file_of(link: str) -> str:
+    return unquote(link.partition("#")[0])
+
+
 def _encrypted(archive: Archive) -> set[str]:
     """Fonts are often listed here too, which does not lock the book."""
-    if _ENCRYPTION not in archive.names:
+    if _ENCRYPTION not in archive:
         return set()
     references = archive.xml(_ENCRYPTION).iterfind(".//{*}CipherReference")
     return {unquote(reference.get("URI", "")) for reference in references}

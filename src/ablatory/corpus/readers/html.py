@@ -1,20 +1,16 @@
-"""HTML as a reader sees it: paragraphs, lists, tables and code, without the site around them."""
+"""HTML as a reader sees it: the article of a web page, or all of a book."""
 
 import re
-from collections import Counter
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from lxml import etree
+from lxml.html import HtmlElement
 
-from ablatory.corpus.readers.base import (
-    MAX_NESTING,
-    MAX_UNPACKED_BYTES,
-    Reading,
-    UnreadableError,
-    too_large,
-)
-from ablatory.corpus.readers.text import open_text
+from ablatory.corpus.readers import notation
+from ablatory.corpus.readers.base import MAX_UNPACKED_BYTES, Reading, too_large
+from ablatory.corpus.readers.markup import parse
 
 
 def _tags(names: str) -> frozenset[str]:
@@ -34,44 +30,20 @@ _BLOCKS = (
         "figure footer form header hr main nav ol p pre section summary table ul"
     )
 )
-_SITE_ROLES = _tags("navigation banner contentinfo search complementary menu menubar dialog")
-_SITE_NAMES = re.compile(
-    r"(?<![a-z])(nav|navbar|navigation|menu|sidebar|breadcrumbs?|footer|masthead|cookies?|consent"
-    r"|advert|ads|share|social|pagination|skip)(?![a-z])"
-)
-_MARKS = re.compile(r"pagenum|pageno|page-?break|noteref|fnanchor|headerlink|editsection")
+_CONTAINERS = _tags("article aside body div footer form header main nav section")
+_NOT_LETTERS = re.compile(r"[\W\d_]+")
+_TELLING = 40  # letters, which are unlikely to stand twice on a page
 _NOTES = re.compile(r"footnote|sidenote|marginnote")
 _VERSE_LINE = re.compile(r"(?<![\w-])(line|verse|i\d)(?![\w-])")
 _HIDDEN = re.compile(r"display\s*:\s*none")
-_SELF_CLOSED = re.compile(r"<(title|script|style|a|div|span|textarea|iframe)(\s[^<>]*)?/>", re.I)
 _SPACE = re.compile(r"[ \t\r\n\f]+")
 _WRAP_IN_CJK = re.compile(r"(?<=[\u3000-\u9fff\uff00-\uffef])\n[ \t]*(?=[\u3000-\u9fff])")
-
-
-def read(reading: Reading) -> Iterator[str]:
-    with open_text(reading) as stream:
-        markup = stream.read(MAX_UNPACKED_BYTES)
-    if len(markup) == MAX_UNPACKED_BYTES:
-        raise too_large("its markup")
-    yield html_to_text(markup, reading, website=True)
-
-
-def html_to_text(markup: str, reading: Reading, website: bool) -> str:
-    """`website` is false inside a book, where a header or an aside belongs to the text."""
-    collector = _Collector(reading.options.clean, website)
-    # The HTML parser knows no DTDs, so it has no entities to fetch or to expand.
-    parser = etree.HTMLParser(target=collector, encoding="utf-8", huge_tree=True)  # type: ignore[arg-type]
-    parser.feed(_SELF_CLOSED.sub(r"<\1\2></\1>", markup).encode() or b" ")
-    parser.close()
-    blocks = collector.blocks
-    if reading.options.clean:
-        blocks = _content(blocks, collector.region_sizes)
-        reading.removed["navigation blocks"] += len(collector.blocks) - len(blocks)
-    pieces = []
-    for before, block in zip([None, *blocks], blocks, strict=False):
-        same_list = before and before.place.lines and before.place.lines == block.place.lines
-        pieces += ["\n" if same_list else "\n\n", block.text]
-    return "".join(pieces[1:])
+_ELSEWHERE = "a[@href][not(contains(@href, '#'))]"  # a link to another page
+_SITE_PARTS = (
+    f"//nav[not(.//a[contains(@href, '#')])] | //header//{_ELSEWHERE} | //footer//{_ELSEWHERE}"
+    f" | //aside//{_ELSEWHERE}"
+)
+_BOOK_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True)
@@ -83,43 +55,98 @@ class _Place:
     preformatted: bool = False
     link: bool = False
     heading: bool = False
-    main: bool = False
-    article: bool = False
     note: bool = False
     cell: bool = False
     parent: int = 0  # numbers the enclosing list, table or stanza
+    container: int = 0  # numbers the enclosing part of the page
     lines: int = 0  # the `parent` whose blocks are lines of one paragraph
-    regions: tuple[int, ...] = ()  # enclosing elements that look like parts of a site
 
 
 @dataclass
 class _Block:
     text: str
     place: _Place
-    link_share: float
 
 
-def _content(blocks: list[_Block], region_sizes: Counter[int]) -> list[_Block]:
-    total = sum(len(block.text) for block in blocks)
-    if sum(len(block.text) for block in blocks if block.place.main) > total / 10:
-        blocks = [block for block in blocks if block.place.main]
+def read(reading: Reading) -> Iterator[str]:
+    if reading.path.stat().st_size > MAX_UNPACKED_BYTES:
+        raise too_large("its markup")
+    tree, reading.encoding = parse(reading.path.read_bytes(), reading, reading.options.encoding)
+    blocks = _blocks(tree, reading)
+    if reading.options.clean and _is_web_page(tree, sum(len(block.text) for block in blocks)):
+        article = _article(tree, blocks)
+        reading.removed["navigation blocks"] += max(len(blocks) - len(article), 0)
+        blocks = article
+    yield _joined(blocks)
 
-    def is_content(block: _Block) -> bool:
-        # A "sidebar" that holds most of the page is a wrapper named after its layout.
-        if block.place.regions and region_sizes[block.place.regions[-1]] < 0.6 * total:
-            return False
-        return block.link_share < 0.8 or block.place.heading or block.place.preformatted
 
-    return list(filter(is_content, blocks))
+def _is_web_page(tree: HtmlElement, characters: int) -> bool:
+    """A site shows in its links to other pages, of which a book has few for its length."""
+    linked = sum(len(link.text_content().strip()) for link in tree.xpath(f"//{_ELSEWHERE}"))
+    if characters > _BOOK_CHARACTERS:
+        return linked > 0.05 * characters
+    return linked > 0.02 * characters or bool(tree.xpath(_SITE_PARTS))
+
+
+def _article(tree: HtmlElement, blocks: list[_Block]) -> list[_Block]:
+    """trafilatura says which blocks they are. Its own text loses headings, lists and indents."""
+    import trafilatura
+
+    text = trafilatura.extract(tree, include_comments=False) or ""
+    chosen = _letters(text)
+    keys = [_letters(block.text) for block in blocks]
+    found = [key[:_TELLING] in chosen or key[-_TELLING:] in chosen for key in keys]
+    sure = [index for index, key in enumerate(keys) if found[index] and len(key) >= _TELLING]
+    homes = {blocks[index].place.container for index in sure}
+
+    def belongs(index: int) -> bool:
+        place = blocks[index].place
+        if found[index] and (place.heading or not sure or sure[0] <= index <= sure[-1]):
+            return True
+        laid_out = place.heading or place.lines or place.preformatted
+        return place.container in homes and bool(found[index] or laid_out)
+
+    kept = list(filter(belongs, range(len(blocks))))
+    if sum(len(keys[index]) for index in kept) < len(chosen) / 2:  # a script would have shown it
+        return [_Block(line, _Place()) for line in text.split("\n")]
+    return [blocks[index] for index in kept] or blocks
+
+
+def _letters(text: str) -> str:
+    return _NOT_LETTERS.sub("", unicodedata.normalize("NFC", text))
+
+
+def tree_to_text(tree: HtmlElement, reading: Reading) -> str:
+    return _joined(_blocks(tree, reading))
+
+
+def _blocks(tree: HtmlElement, reading: Reading) -> list[_Block]:
+    collector = _Collector(reading.options.clean)
+    for event, element in etree.iterwalk(tree, ("start", "end")):
+        if event == "start":
+            collector.start(element.tag, element.attrib)
+        else:
+            collector.end()
+        if text := element.text if event == "start" else element.tail:
+            collector.data(text)
+    collector.end_block()
+    return collector.blocks
+
+
+def _joined(blocks: list[_Block]) -> str:
+    pieces = []
+    for before, block in zip([None, *blocks], blocks, strict=False):
+        same_list = before and before.place.lines and before.place.lines == block.place.lines
+        pieces += ["\n" if same_list else "\n\n", block.text]
+    return notation.finished("".join(pieces[1:]))
 
 
 class _Collector:
-    """Receives the parser's events, so that no tree is built however deep the markup."""
+    """Makes paragraphs of the elements and texts that it is given in order, without recursion."""
 
-    def __init__(self, clean: bool, website: bool) -> None:
+    def __init__(self, clean: bool) -> None:
         self.blocks: list[_Block] = []
-        self.region_sizes: Counter[int] = Counter()
-        self._clean, self._website = clean, website
+        self._clean = clean
         self._open = [_Place()]
         self._elements = 0
         self._item_numbers: dict[int, int] = {}
@@ -130,10 +157,6 @@ class _Collector:
         self._first: _Place | None = None
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
-        if len(self._open) > MAX_NESTING:
-            raise UnreadableError(
-                f"its markup is nested deeper than the limit of {MAX_NESTING:,}. Save it as text."
-            )
         outer = self._open[-1]
         self._elements += 1
         if tag == "br":
@@ -161,30 +184,19 @@ class _Collector:
                 f"{attributes.get('class', '')} {attributes.get('epub:type', '')} {role}".lower()
             )
             hidden = "hidden" in attributes or bool(_HIDDEN.search(attributes.get("style", "")))
-        link = tag == "a" and "href" in attributes
-        note_mark = link and outer.tag == "sup" and "#" in attributes["href"]
-        mark = self._clean and tag not in _BLOCKS and (note_mark or bool(_MARKS.search(names)))
-        of_site = tag == "nav" or role in _SITE_ROLES
-        if self._website and tag in _BLOCKS and tag not in _HEADINGS and not of_site:
-            of_site = (tag in ("header", "footer", "aside") and not outer.article) or bool(
-                _SITE_NAMES.search(names)
-                or _SITE_NAMES.fullmatch(attributes.get("id", "").lower().removeprefix("site-"))
-            )
+        navigation = self._clean and (tag == "nav" or role == "navigation")
         is_line = tag in _LINES or (tag in ("div", "p") and _VERSE_LINE.search(names))
-        return replace(
-            outer,
+        return _Place(
             tag=tag,
-            invisible=outer.invisible or hidden or mark or tag in _INVISIBLE,
+            invisible=outer.invisible or hidden or navigation or tag in _INVISIBLE,
             preformatted=outer.preformatted or tag == "pre",
-            link=outer.link or link,
+            link=outer.link or (tag == "a" and "href" in attributes),
             heading=outer.heading or tag in _HEADINGS,
-            main=outer.main or (self._website and "main" in (tag, role)),
-            article=outer.article or tag in ("article", "main", "blockquote"),
             note=tag not in _BLOCKS and (outer.note or bool(_NOTES.search(names))),
             cell=tag in ("td", "th") or (outer.cell and tag not in ("table", "tr", "li")),
             parent=self._elements if tag in _BLOCKS else outer.parent,
+            container=self._elements if tag in _CONTAINERS else outer.container,
             lines=(outer.lines or outer.parent) if is_line else outer.lines,
-            regions=(*outer.regions[-8:], self._elements) if of_site else outer.regions,
         )
 
     def data(self, text: str) -> None:
@@ -201,16 +213,12 @@ class _Collector:
             self._first = self._first or place
             self._linked += len(text.strip()) if place.link else 0
 
-    def end(self, tag: str) -> None:
-        if len(self._open) > 1:
-            closed = self._open.pop()
-            if closed.tag in _BLOCKS:
-                self._end_block_within(self._open[-1])
-            if closed.tag == "li":
-                self._prefix = ""
-
-    def close(self) -> None:
-        self._end_block()
+    def end(self) -> None:
+        closed = self._open.pop()
+        if closed.tag in _BLOCKS:
+            self._end_block_within(self._open[-1])
+        if closed.tag == "li":
+            self._prefix = ""
 
     def _end_block_within(self, place: _Place) -> None:
         """Short paragraphs in a cell stay in their row; long ones mean a table used for layout."""
@@ -218,9 +226,9 @@ class _Collector:
         if short and not (self._first and (self._first.heading or self._first.preformatted)):
             self._pieces.append(" ")
         else:
-            self._end_block()
+            self.end_block()
 
-    def _end_block(self) -> None:
+    def end_block(self) -> None:
         if place := self._first:
             text = "".join(self._pieces)
             if place.preformatted:
@@ -228,10 +236,10 @@ class _Collector:
             else:
                 lines = (_SPACE.sub(" ", line).strip(" ") for line in text.split("\n"))
                 text = "\n".join(lines).strip("\n").removesuffix(" |")
-            share = self._linked / max(len(text) - 3 * text.count(" | "), 1)
-            self.blocks.append(_Block(self._prefix + text, place, share))
-            self.region_sizes.update(dict.fromkeys(place.regions, len(text)))
+            only_links = self._linked > 0.8 * (len(text) - 3 * text.count(" | "))
+            if not (self._clean and only_links) or place.heading or place.preformatted:
+                self.blocks.append(_Block(self._prefix + text, place))
             self._prefix = ""
             if len(note := "".join(self._notes).strip()) > 5:  # shorter is only the note's mark
-                self.blocks.append(_Block(note, replace(place, lines=0), 0))
+                self.blocks.append(_Block(note, replace(place, lines=0)))
         self._pieces, self._notes, self._linked, self._first = [], [], 0, None

@@ -1,8 +1,8 @@
-"""JSONL, CSV and Parquet: every record's text field is a document of its own."""
+"""JSONL, CSV and Parquet: every record is a document of its own."""
 
 import csv
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, TextIO
 
@@ -14,30 +14,24 @@ from ablatory.corpus.readers.base import (
     check_expansion,
     too_large,
 )
+from ablatory.corpus.readers.fields import is_message, no_field, text_fields, texts_of
 from ablatory.corpus.readers.text import open_text
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t,;|"
 _ROWS_ABOVE_HEADER = 20
 
 
 def read_jsonl(reading: Reading) -> Iterator[str]:
-    wanted, names, found = reading.options.text_field, dict[str, None](), False
     with open_text(reading) as stream:
-        for record in _json_records(stream, reading):
-            fields = record if isinstance(record, dict) else {}
-            text = fields[wanted] if wanted in fields else fields.get(_match(wanted, fields))
-            if isinstance(text, str):
-                found = True
-                yield text
-                continue
-            reading.removed["records without text"] += 1
-            if len(names) < 100:
-                names.update(dict.fromkeys(fields))
-    if not found and reading.removed["records without text"]:
-        raise _no_field(wanted, names)
+        yield from texts_of(chain.from_iterable(map(_records, _values(stream, reading))), reading)
 
 
-def _json_records(stream: TextIO, reading: Reading) -> Iterator[Any]:
+def _records(value: Any) -> list[Any]:
+    """A list holds many records, unless it is one chat."""
+    return value if isinstance(value, list) and not (value and is_message(value[0])) else [value]
+
+
+def _values(stream: TextIO, reading: Reading) -> Iterator[Any]:
     """One value per line, or else the whole file as one array, as many tools export it."""
     lines = enumerate(_lines(stream), 1)
     any_valid, first_error = False, None
@@ -55,7 +49,7 @@ def _json_records(stream: TextIO, reading: Reading) -> Iterator[Any]:
             reading.lose(f"lines that are not JSON, the first at line {first_error}")
             continue
         any_valid = True
-        yield from value if isinstance(value, list) else [value]
+        yield value
     if first_error and not any_valid:
         raise broken("JSONL file", f"line {first_error} is not JSON, nor is any other")
 
@@ -69,7 +63,7 @@ def _indented_json(text: str) -> Iterator[Any]:
             value, position = decoder.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
             raise broken("JSON file", error) from None
-        yield from value if isinstance(value, list) else [value]
+        yield value
 
 
 def _skip_space(text: str, position: int) -> int:
@@ -81,62 +75,92 @@ def _skip_space(text: str, position: int) -> int:
 def read_csv(reading: Reading) -> Iterator[str]:
     csv.field_size_limit(MAX_UNPACKED_BYTES)
     with open_text(reading) as stream:
-        lines = _lines(stream)
-        opening = list(islice(lines, _ROWS_ABOVE_HEADER))
-        above, delimiter, header, column = _find_header(opening, reading.options.text_field)
+        opening = list(islice(_lines(stream), _ROWS_ABOVE_HEADER))
+    start, delimiter, header = _find_header(opening, reading.options.text_fields)
+    # Tabs and single columns are often written with no quoting, and then a quote is only text.
+    may_be_plain = delimiter == "\t" or len(header) == 1
+    quoted = not may_be_plain or _is_quoted(reading, start, delimiter, len(header))
+    yield from texts_of(_rows(reading, start, delimiter, header, quoted), reading)
+
+
+def _rows(
+    reading: Reading, start: int, delimiter: str, header: list[str], quoted: bool
+) -> Iterator[dict[str, str]]:
+    with open_text(reading) as stream:
         rows = csv.reader(
-            chain(opening[above + 1 :], lines),
+            islice(_lines(stream), start, None),
             delimiter=delimiter,
             skipinitialspace=len(header) > 1,
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
             strict=True,
         )
         try:
             for row in rows:
-                if len(header) == 1:  # one column is often written without any quoting
+                if len(header) == 1:
                     row = [delimiter.join(row)]
                 if any(row[len(header) :]):
                     raise UnreadableError(
-                        f"line {above + 1 + rows.line_num} has more cells than the header. "
+                        f"line {start + rows.line_num} has more cells than the header. "
                         f"Put quotes around text that contains {delimiter!r}."
                     )
-                if column < len(row) and row != header:
-                    yield row[column]
+                if not quoted and len(row) < len(header) and '"' in "".join(row):
+                    raise csv.Error("a quotation mark, and too few cells")
+                if any(row) and row != header:
+                    yield dict(zip(header, row, strict=False))
         except csv.Error as error:
-            raise broken("CSV file", f"line {above + 1 + rows.line_num}: {error}") from None
+            raise broken("CSV file", f"line {start + rows.line_num}: {error}") from None
 
 
-def _find_header(lines: list[str], wanted: str) -> tuple[int, str, list[str], int]:
-    """The first line that names the column, under whichever delimiter makes it do so."""
+def _is_quoted(reading: Reading, start: int, delimiter: str, columns: int) -> bool:
+    """Whether quoting parses, and does more than to merge lines that are whole rows each."""
+    merged = spanning = 0
+    with open_text(reading) as stream:
+        try:
+            lines = islice(_lines(stream), start, None)
+            for row in csv.reader(lines, delimiter=delimiter, strict=True):
+                if columns > 1 and "\n" in (joined := delimiter.join(row)):
+                    spanning += 1
+                    merged += all(
+                        line.count(delimiter) == columns - 1 and line[0] != delimiter
+                        for line in filter(None, joined.split("\n"))
+                    )
+        except csv.Error:
+            return False
+    return not merged or merged < spanning
+
+
+def _find_header(lines: list[str], wanted: tuple[str, ...]) -> tuple[int, str, list[str]]:
+    """The first line that names the columns, under the delimiter that finds most of them."""
     first: list[str] = []
-    for index, line in enumerate(lines):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if (name := _match(wanted, cells)) is not None:
-                return index, delimiter, cells, cells.index(name)
-            if index == 0 and len(cells) > len(first):
-                first = cells
-    raise _no_field(wanted, first)
+    for number, line in enumerate(lines, 1):
+        split = {
+            delimiter: next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            for delimiter in _DELIMITERS
+        }
+        for delimiter, cells in sorted(split.items(), key=lambda pair: -len(pair[1])):
+            if text_fields(tuple(cells), wanted):
+                return number, delimiter if len(cells) > 1 else ",", cells
+            first = first or cells
+    raise no_field(wanted, first)
 
 
 def read_parquet(reading: Reading) -> Iterator[str]:
     import pyarrow
     import pyarrow.parquet
 
-    wanted, unpacked = reading.options.text_field, 0
+    def records(table: Any, columns: tuple[str, ...]) -> Iterator[Any]:
+        unpacked = 0
+        for batch in table.iter_batches(256, columns=columns, use_threads=False):
+            check_expansion(unpacked := unpacked + batch.nbytes, reading.path)
+            yield from batch.to_pylist()
+
     try:
         with reading.path.open("rb") as file:
             table = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-            if (name := _match(wanted, table.schema_arrow.names)) is None:
-                raise _no_field(wanted, table.schema_arrow.names)
-            for batch in table.iter_batches(256, columns=[name], use_threads=False):
-                check_expansion(unpacked := unpacked + batch.nbytes, reading.path)
-                for text in batch.column(0).to_pylist():
-                    if text is None:
-                        reading.removed["records without text"] += 1
-                    elif isinstance(text, str | bytes):
-                        yield text if isinstance(text, str) else text.decode()
-                    else:
-                        raise _no_field(wanted, table.schema_arrow.names)
+            names, wanted = tuple(table.schema_arrow.names), reading.options.text_fields
+            if not (columns := text_fields(names, wanted)):
+                raise no_field(wanted, names)
+            yield from texts_of(records(table, columns), reading)
     except (pyarrow.ArrowException, UnicodeError) as error:
         raise broken("Parquet file", error) from None
 
@@ -146,17 +170,3 @@ def _lines(stream: TextIO) -> Iterator[str]:
         if len(line) == MAX_UNPACKED_BYTES:
             raise too_large("one line")
         yield line
-
-
-def _match(wanted: str, names: Iterable[str]) -> str | None:
-    """The field as the file spells it: "Text" and " text " are "text"."""
-    alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
-    return wanted if wanted in alike else next(iter(alike), None)
-
-
-def _no_field(wanted: str, names: Iterable[str]) -> UnreadableError:
-    found = ", ".join(name.strip()[:40] for name in islice(names, 12)) or "none"
-    return UnreadableError(
-        f"no text in a field named {wanted!r} (its fields: {found}). "
-        "Name the right one with --text-field."
-    )

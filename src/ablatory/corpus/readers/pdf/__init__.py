@@ -1,6 +1,7 @@
 """PDF: glyphs become lines, page furniture goes, and the lines become paragraphs again."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -14,6 +15,16 @@ from ablatory.corpus.readers.pdf.lines import Page, read_pages
 from ablatory.corpus.readers.pdf.paragraphs import join_paragraphs
 
 _OCR = "Run OCR on it, for example with: ocrmypdf --force-ocr in.pdf out.pdf"
+_OTHER_EDITION = "Use an EPUB or text edition, or run OCR on it."
+# Fonts share one glyph between a letter and a radical or a joined form, and may name the wrong one.
+_GLYPH_FORMS = re.compile("[\u2e80-\u2fd5\ufb1d-\ufdfb\ufe70-\ufefc]")
+_RADICALS = dict(  # those that Unicode does not normalise
+    zip(
+        "⺠⻁⻄⻅⻆⻉⻋⻑⻓⻔⻘⻙⻚⻛⻜⻝⻢⻣⻤⻥⻦⻧⻨⻩⻫⻬⻭⻮⻯⻰⻲",
+        "民虎西见角贝车長长门青韦页风飞食马骨鬼鱼鸟卤麦黄斉齐歯齿竜龙亀",
+        strict=True,
+    )
+)
 _FEW_LETTERS = 40  # a page of a scan may still carry a stamp or a label
 _NOT_PRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]+")
 _SYMBOLS = re.compile("[!-/:-@[-`{-~]+")
@@ -23,6 +34,10 @@ def read(reading: Reading) -> Iterator[str]:
     pages = _pages(reading)
     junk = [page for page in pages if _is_junk(page)]
     scans = [page for page in pages if page.pictured and len(page.sample) < _FEW_LETTERS]
+    vertical = sum(page.vertical for page in pages)
+    if vertical > sum(bool(page.lines) for page in pages):
+        raise UnreadableError(f"its text is set vertically, which is not read. {_OTHER_EDITION}")
+    reading.lose("pages that are set vertically", vertical)
     if len(junk) > sum(bool(page.lines) for page in pages) / 2:
         raise UnreadableError(f"its font has no Unicode map, so the text is junk. {_OCR}")
     for page in junk:
@@ -36,9 +51,18 @@ def read(reading: Reading) -> Iterator[str]:
     else:
         text = "\n\n".join("\n".join(line.text for line in page.lines) for page in pages)
         text = text.replace(BREAK, "-")
+    if not text.strip() and not scans:
+        raise UnreadableError(
+            "no text that can be read: it is blank, drawn as outlines, or set letter by letter, as "
+            f"vertical text often is, in a font that the file lacks. {_OTHER_EDITION}"
+        )
     if not text.strip() or (scans and len(text) < _FEW_LETTERS * len(scans) / 2):
         raise UnreadableError(f"no text, only images: probably a scan. {_OCR}")
-    yield text
+    yield _GLYPH_FORMS.sub(_usual_form, text)
+
+
+def _usual_form(glyph: re.Match[str]) -> str:
+    return _RADICALS.get(glyph[0]) or unicodedata.normalize("NFKC", glyph[0])
 
 
 def _pages(reading: Reading) -> list[Page]:

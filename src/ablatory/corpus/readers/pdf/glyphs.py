@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 
 import pypdfium2
 import pypdfium2.raw as pdfium
@@ -32,11 +33,18 @@ def _joined(pair: re.Match[str]) -> str:
     return pair[0].encode("utf-16-le", "surrogatepass").decode("utf-16-le") + GAP
 
 
+def upright(box: Box, turn: int) -> Box:
+    left, right, bottom, top = box
+    for _ in range(turn):
+        left, right, bottom, top = bottom, top, -right, -left
+    return left, right, bottom, top
+
+
 class Glyphs:
     """Indexes into `text` are PDFium's own. The buffers are reused: this is the hot path."""
 
-    def __init__(self, text_page: pdfium.FPDF_TEXTPAGE) -> None:
-        self._page = text_page
+    def __init__(self, page: pdfium.FPDF_PAGE, text_page: pdfium.FPDF_TEXTPAGE) -> None:
+        self._drawing, self._page = page, text_page
         self._rectangle = pdfium.FS_RECTF()
         self._matrix = pdfium.FS_MATRIX()
         self._x, self._y = ctypes.c_double(), ctypes.c_double()
@@ -65,9 +73,28 @@ class Glyphs:
         """The size in points, and the quarter turns to the left at which it is written."""
         matrix = self._matrix
         pdfium.FPDFText_GetMatrix(self._page, index, matrix)
-        size = abs(pdfium.FPDFText_GetFontSize(self._page, index)) * math.hypot(matrix.c, matrix.d)
-        turn = round(math.atan2(matrix.b, matrix.a) * 2 / math.pi) % 4 if matrix.b else 0
-        return round(size, 1), turn
+        size = pdfium.FPDFText_GetFontSize(self._page, index) * math.hypot(matrix.c, matrix.d)
+        turn = round(math.atan2(matrix.b * size, matrix.a * size) * 2 / math.pi) % 4 if size else 0
+        return round(abs(size), 1), turn
+
+    @cached_property
+    def silent_boxes(self) -> list[Box]:
+        """Of glyphs that stand for no character, as the later parts of a syllable may."""
+        address = partial(ctypes.cast, typ=ctypes.c_void_p)
+        speaking = {
+            address(pdfium.FPDFText_GetTextObject(self._page, index)).value
+            for index in range(len(self.text))
+        }
+        boxes, sides = [], [ctypes.c_float() for _ in range(4)]
+        for index in range(pdfium.FPDFPage_CountObjects(self._drawing)):
+            drawn = pdfium.FPDFPage_GetObject(self._drawing, index)
+            silent = address(drawn).value not in speaking
+            if silent and pdfium.FPDFPageObj_GetType(drawn) == pdfium.FPDF_PAGEOBJ_TEXT:
+                pdfium.FPDFPageObj_GetBounds(drawn, *sides)
+                left, bottom, right, top = (side.value for side in sides)
+                if right - left > 0.1:
+                    boxes.append((left, right, bottom, top))
+        return boxes
 
     def unmapped(self, index: int) -> bool:
         return bool(pdfium.FPDFText_HasUnicodeMapError(self._page, index) == 1)
@@ -120,7 +147,7 @@ def open_glyphs(document: pypdfium2.PdfDocument, number: int) -> Iterator[Glyphs
         raise pypdfium2.PdfiumError(f"page {number + 1} cannot be loaded")
     text_page = pdfium.FPDFText_LoadPage(page)
     try:
-        yield Glyphs(text_page)
+        yield Glyphs(page, text_page)
     finally:
         pdfium.FPDFText_ClosePage(text_page)
         pdfium.FPDF_ClosePage(page)

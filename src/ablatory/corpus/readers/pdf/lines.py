@@ -2,22 +2,25 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 
 import pypdfium2
 import pypdfium2.raw as pdfium
 
 from ablatory.corpus.cleaning.hyphens import BREAK
-from ablatory.corpus.readers.pdf.glyphs import GAP, Box, Glyphs, open_glyphs
+from ablatory.corpus.readers.pdf.glyphs import GAP, Glyphs, open_glyphs, upright
+from ablatory.corpus.readers.pdf.scripts import SHAPED, is_right_to_left, is_vertical, shaped_lines
 
 RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
-_RAISE = str.maketrans("0123456789", RAISED)
+_RAISE = str.maketrans("0123456789-−–+", RAISED + "⁻⁻⁻⁺")
 LOWER = str.maketrans(RAISED, "0123456789")
 _FRAGMENT = re.compile(f"[^ \t\r\n{GAP}{BREAK}][^\n{BREAK}]*{BREAK}?")
 _SMALL_LETTERS = re.compile(r"[a-z]{2}")
 _ALPHANUMERIC = re.compile(r"[^\W_]{2}")
-_ATTACHED_NUMBER = re.compile(r"[0-9](?<![ 0-9][0-9])[0-9]{0,2}(?![0-9])")
+_NUMBER_END = re.compile(r"[0-9](?<! [0-9])(?![0-9])")
+_EXPONENT = re.compile(r"[-−–+]?[0-9]{1,3}\b")
 _LAST_NUMBER = re.compile(f" ([0-9{RAISED}]{{1,3}})$")
 _PROBE = re.compile(r"\S.{0,200}", re.DOTALL)
 _BLANK = f" \t\r\xa0{GAP}"
@@ -61,6 +64,7 @@ class Page:
     sample: str  # the start of its text
     unmapped: bool  # most of it is in fonts that do not say which characters they show
     pictured: bool  # it has little text, and an image
+    vertical: bool
 
 
 def read_pages(document: pypdfium2.PdfDocument) -> list[Page]:
@@ -68,28 +72,51 @@ def read_pages(document: pypdfium2.PdfDocument) -> list[Page]:
     pages = []
     for number in range(len(document)):
         with open_glyphs(document, number) as glyphs:
-            lines = _lines(glyphs, number, fonts)
+            vertical = is_vertical(glyphs)
+            lines = [] if vertical else _lines(glyphs, number, fonts)
             text = glyphs.text[:_SAMPLE].replace(GAP, "").replace(BREAK, "-").strip()
             probes = [word.start() for word in islice(_PROBE.finditer(glyphs.text), 3)]
             unmapped = bool(probes) and all(map(glyphs.unmapped, probes))
         pictured = len(lines) < 4 and any(document[number].get_objects([pdfium.FPDF_PAGEOBJ_IMAGE]))
-        pages.append(Page(lines, text, unmapped, pictured))
+        pages.append(Page(lines, text, unmapped, pictured, vertical))
     return pages
 
 
 def _lines(glyphs: Glyphs, page: int, fonts: _Fonts) -> list[Line]:
     by_turn: defaultdict[int, list[Line]] = defaultdict(list)
-    for match in _FRAGMENT.finditer(glyphs.text):
-        if text := match[0].rstrip(_BLANK):
-            line, turn = _measure(text, match.start(), glyphs, page, fonts)
-            lines = by_turn[turn]
-            near = lines and abs(lines[-1].y - line.y) < 0.7 * lines[-1].size + 0.1 * line.size
-            if line.text and not (near and _absorb(lines[-1], line)):
-                lines.append(line)
+    for line, turn in _pieces(glyphs, page, fonts):
+        lines = by_turn[turn]
+        near = lines and abs(lines[-1].y - line.y) < 0.7 * lines[-1].size + 0.1 * line.size
+        if line.text and not (near and _absorb(lines[-1], line)):
+            lines.append(line)
     if len(by_turn) < 2:
         return next(iter(by_turn.values()), [])
     # What runs across the page's own direction is a stamp in the margin or an axis label.
     return max(by_turn.values(), key=lambda lines: sum(len(one.text) for one in lines))
+
+
+def _pieces(glyphs: Glyphs, page: int, fonts: _Fonts) -> Iterator[tuple[Line, int]]:
+    """A right-to-left page is mirrored, so that on every page lines start at `left`."""
+    any_shaped = bool(SHAPED.search(glyphs.text))
+    mirrored = any_shaped and is_right_to_left(glyphs.text)
+
+    def kind(fragment: re.Match[str]) -> tuple[float, int] | None:
+        shaped = SHAPED.search(fragment[0])
+        return glyphs.size_and_turn(fragment.start() + shaped.start()) if shaped else None
+
+    everything = _FRAGMENT.finditer(glyphs.text)
+    for shaped, group in groupby(everything, kind) if any_shaped else [(None, everything)]:
+        fragments = list(group)
+        if shaped:
+            (size, turn), start, end = shaped, fragments[0].start(), fragments[-1].end()
+            rows = shaped_lines(glyphs, start, end, size or 1, turn, mirrored)
+            found = [(Line(*row, size or 1, page, 0), turn) for row in rows]
+        else:
+            texts = ((fragment[0].rstrip(_BLANK), fragment.start()) for fragment in fragments)
+            found = [_measure(text, start, glyphs, page, fonts) for text, start in texts if text]
+        for line, _ in found if mirrored else []:
+            line.left, line.right = -line.right, -line.left
+        yield from found
 
 
 def _measure(text: str, start: int, glyphs: Glyphs, page: int, fonts: _Fonts) -> tuple[Line, int]:
@@ -98,13 +125,13 @@ def _measure(text: str, start: int, glyphs: Glyphs, page: int, fonts: _Fonts) ->
     left, right, bottom, top = first
     one_font = bottom == last[2] and top == last[3]
     height = int(100 * (top - bottom) + 0.3)
-    if one_font and (font := fonts.get(height)):
+    if one_font and last[0] >= left and (font := fonts.get(height)):
         size, y, turn = font[0], bottom + font[1], 0
     else:
         size, y, turn = _type_of(text, start, glyphs)
         size = size if size > 0.5 else round(top - bottom, 1) or 1
         if turn:
-            first, last = _upright(first, turn), _upright(last, turn)
+            first, last = upright(first, turn), upright(last, turn)
         elif one_font and size == glyphs.size_and_turn(start)[0]:
             fonts[height] = size, y - bottom
     pitch = (last[1] - first[0]) / len(text)
@@ -122,7 +149,7 @@ def _measure(text: str, start: int, glyphs: Glyphs, page: int, fonts: _Fonts) ->
         text = "•" + text[1:]
     if not text.isprintable() and _CONTROL.search(text):
         text = _CONTROL.sub(_without_control, _TEX_LIGATURE.sub(_ligature, text)).strip()
-    if last[0] < first[0]:  # right to left
+    if last[0] < first[0]:  # set from its end
         first, last = last, first
     return Line(text, first[0], last[1], y, size, page, pitch), turn
 
@@ -151,13 +178,6 @@ def _evenly_spaced(text: str, start: int, pitch: float, glyphs: Glyphs) -> bool:
     )
 
 
-def _upright(box: Box, turn: int) -> Box:
-    left, right, bottom, top = box
-    for _ in range(turn):
-        left, right, bottom, top = bottom, top, -right, -left
-    return left, right, bottom, top
-
-
 def _ligature(match: re.Match[str]) -> str:
     return _TEX_LIGATURES[match[0]]
 
@@ -167,13 +187,19 @@ def _without_control(match: re.Match[str]) -> str:
 
 
 def _raise_superscripts(text: str, start: int, above: float, glyphs: Glyphs) -> str:
-    def written(number: re.Match[str]) -> str:
-        raised = glyphs.origin(start + number.start())[1] > above
-        if raised and not number[0].strip("0") and glyphs.unmapped(start + number.start()):
-            return "′" * len(number[0])  # TeX's symbol font has the prime where "0" would be
-        return number[0].translate(_RAISE) if raised else number[0]
-
-    return _ATTACHED_NUMBER.sub(written, text)
+    """An exponent may follow other digits, as in 10⁶, so each number is followed from its end."""
+    for number in _NUMBER_END.finditer(text):
+        first = last = number.end()
+        while first and text[first - 1] in "0123456789-−–+":
+            if glyphs.origin(start + first - 1)[1] <= above:
+                break
+            first -= 1
+        if _EXPONENT.fullmatch(text, first, last) and text[first - 1 : first] != " ":
+            written = text[first:last].translate(_RAISE)
+            if not written.strip("⁰") and glyphs.unmapped(start + first):
+                written = "′" * len(written)  # TeX's symbol font has the prime where "0" would be
+            text = text[:first] + written + text[last:]
+    return text
 
 
 def _absorb(line: Line, piece: Line) -> bool:
@@ -199,7 +225,7 @@ def _absorb(line: Line, piece: Line) -> bool:
         line.text = line.text[:numerator] + line.text[numerator:].translate(LOWER) + "/"
     elif gap > 0.15 * size:
         line.text += " "
-    elif rise > 0.2 * size and text.isdecimal():
+    elif rise > 0.2 * size and _EXPONENT.fullmatch(text):
         text = text.translate(_RAISE)
     if len(text) > len(line.text) and piece.size >= 0.9 * line.size:
         if rise < -0.2 * size and line.text.strip().isdecimal():
