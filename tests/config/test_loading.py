@@ -104,7 +104,7 @@ def test_absurd_settings_are_refused_by_name(override):
         ("variants:\n  a:\n  model.ffn: gated", "model.ffn needs settings such as"),
         ("variants: {a: {}}\nseed: 3", "Did you mean seeds?"),
         ("variants: {a: {train.seed: 1}}", "seed_offset"),
-        ("variants: {a: {optim.lr: 1}}\ntune: {optim.lr: [1, 2]}", "both set and tuned"),
+        ("variants: {a: {}}\nset: {optim.lr: 1}\ntune: {optim.lr: [1, 2]}", "both set and tuned"),
         ("base: ffn-quick\nset: {optim.lr: 1e-4}", "both set and tuned"),
         ("variants: {a: {}}\nset: {train.patience: 2}", "fixed step"),
         ("variants: {a: {}}\ntrain: {steps: 2}", "go under `set:`"),
@@ -124,7 +124,7 @@ def test_bad_study_files(tmp_path, text, message):
 def test_a_study_file_can_extend_a_preset(tmp_path):
     (tmp_path / "s.yaml").write_text("base: ffn-quick\nvariants: {no: {}, on: }\ntune: no")
     study = Study(tmp_path / "s.yaml", ["seeds=2", "train.steps=9"])
-    assert (list(study.variants), study.baseline, study.tuned_key) == (["no", "on"], "no", None)
+    assert (list(study.variants), study.baseline, study.config.tune) == (["no", "on"], "no", "none")
     assert (study.config.seeds, study.shared["model.width"]) == (2, "64")
 
 

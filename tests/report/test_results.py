@@ -44,7 +44,7 @@ def test_stored_results_agree_with_scipy_on_their_own_losses(make_study):
         ({"a": shifted(-0.01, scale=20)}, "No clear winner: a has the lowest"),
         ({"a": shifted(0.001)}, "No difference that matters: a is within 0.005 nats"),
         ({"a": shifted(0.05)}, "Keep base: a is worse, by 0.0500 nats."),
-        ({"lucky": shifted(-0.05, scale=90), "a": shifted(-0.02)}, "a beats base. lucky has"),
+        ({"lucky": shifted(-0.05, scale=90), "a": shifted(-0.02)}, "a beats base by 0.0200 nats"),
         ({"a": ["diverged"] * 5}, "Only base has a result"),
         ({}, "base has a held-out loss of 4.0060 nats. It is the study's only model: add"),
     ],
@@ -311,7 +311,7 @@ def test_several_settings_without_a_winner_still_have_an_answer(make_study, riva
 def test_a_small_steady_win_does_not_headline_over_a_large_one(make_study):
     entries = [
         {"name": name, "data": data, "losses": losses}
-        for data, noise in (("prose", 1), ("code", 1), ("verse", 200))
+        for data, noise in (("prose", 1), ("code", 1), ("verse", 60))
         for name, losses in (
             ("base", BASE),
             ("steady", shifted(-0.02)),
@@ -328,3 +328,15 @@ def test_seeds_that_lie_far_apart_are_pointed_out(make_study):
     assert write_report(make_study(variants))["cautions"] == []
     (caution,) = write_report(make_study(variants | {"wild": [*BASE[:4], 4.5]}))["cautions"]
     assert caution.startswith("The seeds of wild lie")
+
+
+@pytest.mark.parametrize("losses", [[4.0, 4.9, 4.0, 5.1, 4.8], [3.3, 4.4, 3.5, 4.3, 3.6]])
+def test_noise_earns_no_top_place(make_study, losses):
+    results = write_report(make_study({"base": BASE, "wild": losses}))
+    assert (results["best"], results["groups"][0]["tied_with_best"]) == ("base", [])
+    assert "cannot be told" not in results["answer"]
+
+
+def test_an_unsteady_baseline_is_not_advised(make_study):
+    results = write_report(make_study({"base": [4.0, 4.9, 4.0, 5.1, 4.1], "calm": BASE}))
+    assert results["best"] == results["advice"][0]["use"] == "calm"

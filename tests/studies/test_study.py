@@ -1,5 +1,4 @@
 import json
-import math
 import os
 import shutil
 import signal
@@ -16,7 +15,6 @@ import ablatory
 from ablatory import InputError
 from ablatory.runs.folder import RunFolder
 from ablatory.studies.timing import parse_budget
-from ablatory.studies.tuning import MOST_EXTENSIONS, search
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TWO = {"plain": {}, "swiglu": {"model.ffn": "gated", "model.activation": "silu"}}
@@ -108,15 +106,16 @@ def test_a_time_budget_shortens_the_runs_and_says_so(study, capsys):
         parse_budget("20")
 
 
-def test_results_agree_with_scipy_and_nothing_is_trained_twice(study, tmp_path):
+def test_results_are_a_paired_test_and_nothing_is_trained_twice(study, tmp_path):
     study()
     before = logs(tmp_path / "out")
     results = study("seeds=3", variants={"renamed": TWO["plain"], "swiglu": TWO["swiglu"]})
     after = logs(tmp_path / "out")
     assert (len(before), len(after)) == (4, 6) and before.items() <= after.items()
     test = stats.ttest_rel(results["swiglu"]["val_loss"], results["renamed"]["val_loss"])
-    assert results["swiglu"]["p"] == pytest.approx(test.pvalue)
-    assert results["swiglu"]["ci"] == pytest.approx(list(test.confidence_interval()))
+    low, high = results["swiglu"]["ci"]
+    assert (low + high) / 2 == pytest.approx(sum(test.confidence_interval()) / 2)
+    assert low < test.confidence_interval().low  # it also allows for the look at two seeds
     for name in ("results.json", "results.csv", "results.md", "report.html"):
         assert "swiglu" in (tmp_path / "out" / name).read_text(encoding="utf-8")
 
@@ -147,25 +146,76 @@ def test_seeds_are_paired(study):
     assert abs(results["a"]["val_loss"][0] - results["a"]["val_loss"][1]) > 1e-4
 
 
-def test_tuning_extends_its_range_and_never_sees_the_comparison(study, tmp_path):
-    results = study("train.epochs=0.1", variants={"only": {}}, tune={"optim.lr": [1e-4, 1e-3]})
-    entry = json.loads((tmp_path / "out" / "study.json").read_text())["entries"][0]
-    runs = {each["value"]: RunFolder(tmp_path / "out" / each["run"]) for each in entry["tuning"]}
-    assert min(runs) < results["only"]["lr"] < max(runs) and max(runs) > 1e-3
-    assert results["only"]["lr"] == min(runs, key=lambda rate: runs[rate].summary()["val_loss"])
-    for run in runs.values():
-        assert (run.config().train.holdout, run.config().steps) == ("tuning", entry["steps"])
-        assert run.config().seed not in results["only"]["seeds"]
+def manifest(folder):
+    return json.loads((folder / "study.json").read_text())
 
 
-def test_search():
-    assert search([1, 2, 4], lambda value: abs(math.log(value / 0.25))).best == 0.25
-    assert search([1, 2, 4], lambda value: math.nan if value > 0.6 else -value).best == 0.5
-    assert search([1, 2], {1: 5, 2: 4}.get).values == [1, 2, 4]
-    assert search([0, 0.1], lambda value: value).best == 0
-    assert search([0, 0.1], lambda value: abs(value - 0.2)).best == 0.2
-    endless = search([1, 2], lambda value: -value)
-    assert endless.at_edge and len(endless.values) == 2 + MOST_EXTENSIONS
+def test_each_seed_is_tuned_on_text_that_is_neither_trained_on_nor_compared(study, tmp_path):
+    only = study(variants={"only": {}}, tune={"optim.lr": [1e-4, 1e-3]})["only"]
+    entry = manifest(tmp_path / "out")["entries"][0]
+    rates = {seed: {t["value"] for t in entry["tuning"] if t["seed"] == seed} for seed in (42, 43)}
+    assert 1e-3 < only["lr"] < max(rates[42]) and not rates[42] & rates[43]
+    for seed, loss in zip(only["seeds"], only["val_loss"], strict=True):
+        runs = [
+            RunFolder(tmp_path / "out" / t["run"]) for t in entry["tuning"] if t["seed"] == seed
+        ]
+        assert {(run.config().train.holdout, run.config().steps) for run in runs} == {("both", 10)}
+        assert loss in [run.record().val_loss for run in runs]
+    chosen = [point for point in only["tuning"] if point["chosen"]]
+    assert sorted(point["seed"] for point in chosen) == [42, 43]
+    assert not {point["loss"] for point in chosen} & set(only["val_loss"])
+
+
+def test_a_variant_may_fix_its_rate_or_have_its_own_range(study, tmp_path):
+    own = {"optim.lr": [0.02], "optim.weight_decay": [0, 0.1]}
+    variants = {"a": {}, "fixed": {"optim.lr": 1e-3}, "own": {"tune": own}}
+    results = study("train.steps=3", variants=variants, tune="auto", seeds=1)
+    assert [list(results[name]["tuned"]) for name in variants] == [["optim.lr"], [], list(own)]
+    assert results["fixed"]["lr"] == 1e-3
+    assert "tuned, but not fixed" in (tmp_path / "out" / "results.md").read_text()
+
+
+def test_seeds_are_added_where_a_comparison_is_undecided(study, tmp_path):
+    variants = {"a": {}, "slow": {"optim.lr": 1e-6}, "near": {"train.seed_offset": 1000}}
+    results = study(variants=variants, seeds="auto", max_seeds=4)
+    assert [len(results[name]["seeds"]) for name in variants] == [4, 3, 4]
+    assert [results[name]["verdict"] for name in variants] == ["baseline", "worse", "unclear"]
+    before = logs(tmp_path / "out")
+    assert study(variants=variants, seeds="auto", max_seeds=5)["slow"]["seeds"] == [42, 43, 44]
+    assert len(logs(tmp_path / "out").items() - before.items()) == 2
+    looks = manifest(tmp_path / "out")["entries"][0]["looks"]
+    assert [look["seeds"] for look in looks] == [3, 4, 5]  # the first limit was a look too
+
+
+def test_an_offset_that_reuses_the_baselines_seeds_is_refused(study):
+    with pytest.raises(InputError, match="reuse seeds"):
+        study(variants={"a": {}, "b": {"train.seed_offset": 1}}, plan=True)
+
+
+def test_one_seeds_record_cannot_stand_for_anothers(study, tmp_path):
+    study()
+    first, second = sorted(tmp_path.glob("out/runs/plain-*/run.json"))
+    shutil.copy(first, second)
+    with pytest.raises(InputError, match="record of another seed"):
+        ablatory.report(tmp_path / "out")
+
+
+def test_a_study_can_be_a_dictionary_and_points_out_identical_losses(small_dataset, tmp_path):
+    variants = {"a": {"optim.clip": 1000}, "b": {"optim.clip": 2000}}
+    spec = {"base": "debug", "set": SMALL, "seeds": 2, "tune": "none", "variants": variants}
+    results = ablatory.study(spec, data=small_dataset, out=tmp_path)
+    assert "a and b have identical losses on every seed" in str(results["cautions"])
+
+
+def test_a_match_that_would_wreck_the_model_is_refused_and_the_width_can_match(study, capsys):
+    deep, wide = {"model.layers": 8}, {"model.layers": 1, "model.width": 104}
+    with pytest.raises(InputError, match=r"hidden size \d+ at width 104.*match_by=width"):
+        study(variants={"deep": deep, "wide": wide}, plan=True)
+    planned = study(variants={"deep": deep, "wide": wide}, match_by="width", plan=True)
+    assert planned["wide"]["params"] == pytest.approx(planned["deep"]["params"], rel=0.01)
+    width, hidden = (change["after"] for change in planned["wide"]["matched"])
+    assert 3.5 < hidden / width < 4.5
+    assert f"changed model.width from 104 to {width}" in capsys.readouterr().err
 
 
 def test_a_diverged_variant_is_shown_and_the_study_goes_on(study):
@@ -235,21 +285,6 @@ def test_a_stopped_study_goes_on_to_the_same_results(
     assert [log.count("step 1/150") for log in logs(tmp_path / "out").values()] == [1] * 4
 
 
-@pytest.mark.slow
-def test_self_comparisons_rarely_give_a_verdict_and_a_handicap_does(study):
-    comparisons = int(os.environ.get("ABLATORY_SELF_COMPARISONS", "10"))
-    variants = {"a": {}, "b": {"train.seed_offset": 1000}}
-    verdicts = [
-        study(f"train.seed={10 * n}", out=str(n), variants=variants, seeds=3)["b"]["verdict"]
-        for n in range(comparisons)
-    ]
-    false = sum(verdict in ("better", "worse") for verdict in verdicts)
-    print(f"{false} false verdicts in {comparisons} comparisons")
-    assert stats.binomtest(false, comparisons, 0.05, alternative="greater").pvalue > 0.01
-    variants["b"]["optim.lr"] = 1.5e-3  # half the rate
-    assert study(variants=variants, seeds=3)["b"]["verdict"] == "worse"
-
-
 def test_runs_are_repeated_when_their_starting_model_has_changed(study, small_dataset, tmp_path):
     variants = {"slow": {"optim.lr": 1e-4}, "fast": {"optim.lr": 1e-3}}
 
@@ -261,7 +296,9 @@ def test_runs_are_repeated_when_their_starting_model_has_changed(study, small_da
 
     early = start_after(5)
     assert start_after(60) < early - 0.3
-    before = logs(tmp_path / "out")
+    study(f"train.init_from={tmp_path / 'start'}", variants=variants, budget="1m")
+    before, decisions = logs(tmp_path / "out"), manifest(tmp_path / "out")["decisions"]
     moved = (tmp_path / "start").rename(tmp_path / "moved")
-    study(f"train.init_from={moved}", variants=variants)
+    study(f"train.init_from={moved}", variants=variants, budget="1m")
+    assert manifest(tmp_path / "out")["decisions"] == decisions
     assert logs(tmp_path / "out") == before

@@ -36,14 +36,12 @@ def advise(group: Group, variants: list[Variant]) -> list[Advice]:
     """`variants` is in rank order. One that diverged is never recommended."""
     usable = [each for each in variants if each.rank and not each.diverged_seeds]
     usable = [each for each in usable if len(each.seeds) > 1]
-    if len(usable) < 2:
+    usable = [each for each in usable if not each.unsteady or each.rank == 1]
+    if not usable or sum(bool(each.rank) for each in variants) < 2:
         return []
     leaders = [each for each in usable if each.name in (group.best, *group.tied_with_best)]
-    # Changing a design needs evidence; keeping the baseline does not.
-    choice = next(
-        (each for each in usable if each.verdict == "better"),
-        next((each for each in usable if each.verdict == "baseline"), usable[0]),
-    )
+    # Changing a design needs evidence, so a baseline that is tied with the first is kept.
+    choice = next((each for each in leaders if each.verdict == "baseline"), usable[0])
     rows = [("Quality first", choice, _why_chosen(choice, leaders, group))]
     for resource in _RESOURCES:
         measured = all(getattr(each, resource.field) for each in usable)
@@ -65,7 +63,7 @@ def _why_chosen(choice: Variant, leaders: list[Variant], group: Group) -> str:
     elif choice.verdict == "baseline":
         why = "No variant is shown to beat it."
     else:
-        why = "The lowest loss among the variants that did not diverge."
+        why = "It ranks first, though it is not shown to beat the baseline."
     return f"{why} It cannot be told from {wording.listed(others)}." if others else why
 
 

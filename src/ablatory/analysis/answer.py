@@ -2,19 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable
-from statistics import median_low, stdev
 
 from ablatory.analysis.results import Group, Results, Variant
 from ablatory.analysis.tallies import variant_tallies
-from ablatory.analysis.wording import UNITS, listed, place
+from ablatory.analysis.wording import UNITS, listed, place, unasked_differences
 from ablatory.console import counted
 from ablatory.runs.records import Run
 
 UNEQUAL_PARAMETERS = 0.02
 NOTABLE_RISE = 0.005
 MANY_PASSES = 4.5
-UNSTEADY_SPREAD = 4  # times the median standard deviation
-UNSTEADY_SEEDS = 5  # with fewer, chance alone often gives that
 
 
 def group_answer(group: Group, variants: list[Variant]) -> str:
@@ -36,6 +33,8 @@ def group_answer(group: Group, variants: list[Variant]) -> str:
         lowest += " of the variants that " + (
             "diverged least" if best.diverged_seeds else "never diverged"
         )
+    elif any(variant.unsteady for variant in ranked[1:]) and not best.unsteady:
+        lowest += " of the steady variants"
     if max(len(variant.seeds) for variant in ranked) == 1:
         return f"{lowest}, but one seed gives no error bar, so there is no verdict."
     rivals = [variant for variant in variants if variant.verdict != "baseline"]
@@ -53,7 +52,9 @@ def group_answer(group: Group, variants: list[Variant]) -> str:
         )
         if tied:
             return f"{lead}, but cannot be told from {tied}."
-        alone = len(rivals) > 1 and all(each.rank and not each.diverged_seeds for each in variants)
+        alone = len(rivals) > 1 and all(
+            each.rank and not (each.diverged_seeds or each.unsteady) for each in variants
+        )
         return f"{lead}, and is ahead of every other variant." if alone else f"{lead}."
     if better := [rival.name for rival in rivals if rival.verdict == "better"]:
         lead = f"{listed(better)} {'beats' if len(better) == 1 else 'beat'} {group.baseline}."
@@ -75,6 +76,7 @@ def group_answer(group: Group, variants: list[Variant]) -> str:
 
 def study_answer(results: Results) -> str:
     answer = results.groups[0].answer if len(results.groups) == 1 else _across_groups(results)
+    answer = " ".join([answer, *unasked_differences(results.variants, results.baseline)])
     if results.complete or not results.runs["finished"]:
         return answer
     total = sum(results.runs.values())
@@ -122,13 +124,13 @@ def _sample_of(variant: Variant) -> str:
     return repr([variant.tokenizer, *map(variant.settings.get, keys)])
 
 
-def _unsteady(variants: list[Variant]) -> list[Variant]:
-    losses = [[loss for loss in getattr(each, each.metric) if loss] for each in variants]
-    if len(variants) < 2 or min(map(len, losses)) < UNSTEADY_SEEDS:
-        return []
-    spreads = list(map(stdev, losses))
-    limit = UNSTEADY_SPREAD * median_low(spreads)
-    return [each for each, spread in zip(variants, spreads, strict=True) if 0 < limit < spread]
+def _twins(variants: list[Variant]) -> list[list[str]]:
+    """Variants with the same loss on every seed that they share."""
+    alike: dict[tuple[float | None, ...], list[str]] = {}
+    seeds = min((len(each.seeds) for each in variants if each.seeds), default=0)
+    for each in variants:
+        alike.setdefault(tuple(each.val_loss[:seeds]), []).append(each.name)
+    return [names for losses, names in alike.items() if losses and len(names) > 1]
 
 
 def cautions(results: Results) -> list[str]:
@@ -147,7 +149,7 @@ def cautions(results: Results) -> list[str]:
     if not results.complete:
         found.append(
             f"The study is unfinished, with {counted(results.runs['pending'], 'run')} to go. "
-            "Run the same command to continue, and trust the verdicts only at the end."
+            "Run the same command to continue. Until then, the verdicts may change."
         )
     if diverged := names(lambda variant: variant.diverged_seeds):
         found.append(
@@ -156,21 +158,27 @@ def cautions(results: Results) -> list[str]:
         )
     if at_edge := names(lambda variant: variant.tuning_at_edge):
         found.append(
-            f"The best {results.tuned_key} of {at_edge} is at the edge of the range tried, "
-            "so a better one may lie beyond it."
+            f"The best {listed(results.tuned_keys)} of {at_edge} is at the edge of the range "
+            "tried, so a better one may lie beyond it."
         )
-    unsteady = [each for _, members in results.by_group() for each in _unsteady(members)]
-    if spread_out := names(lambda variant: any(variant is each for each in unsteady)):
+    if spread_out := names(lambda variant: variant.unsteady):
         found.append(
-            f"The seeds of {spread_out} lie far wider apart than those of the other variants, as "
-            "they do when a learning rate is close to instability. A lower one may do better."
+            f"The seeds of {spread_out} lie far wider apart than those of the other variants. Such "
+            "a variant is ranked by its worst seed, and is never tied with a steady one."
         )
+    if results.tuned_keys and (untuned := names(lambda v: v.seeds and not v.tuning)):
+        found.append(f"The others were tuned, but not {untuned}, whose settings are as given.")
+    twins = (names for _, members in results.by_group() for names in _twins(members))
+    found += [
+        f"{names} have identical losses on every seed. What they differ in had no effect."
+        for names in dict.fromkeys(map(listed, twins))
+    ]
     if any(variant.val_sampled for variant in results.variants):
         found.append("Held-out loss is a sampled estimate, from a fixed part of the split.")
         if any(len(set(map(_sample_of, members))) > 1 for _, members in results.by_group()):
             found.append(
-                "Variants with another tokenizer or context are scored on another sample, and the "
-                "intervals do not cover that error. Raise train.eval_tokens to score all the text."
+                "Variants with another tokenizer or context are scored on another sample. Raise "
+                "train.eval_tokens to score all the text."
             )
     decided = {(v.data, v.size) for v in results.variants if v.verdict in ("better", "worse")}
     if len(decided) == 1 and len(results.groups) > 2:

@@ -7,12 +7,14 @@ paired difference, which needs no assumption that the cells are equally noisy or
 import json
 import math
 from itertools import combinations, product
-from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from ablatory.analysis.looks import Looks
 from ablatory.analysis.results import Contrast, Effect, Metric
 from ablatory.analysis.scores import scores
-from ablatory.analysis.statistics import BySeed, compare, withhold
+from ablatory.analysis.statistics import BySeed, Score, compare, withhold
 from ablatory.privacy import without_folders
 from ablatory.runs.study_records import Outcome
 
@@ -20,7 +22,7 @@ Cell = tuple[str, ...]
 
 
 def factor_effects(
-    factors: list[str], outcomes: list[Outcome], metric: Metric, margin: float
+    factors: list[str], outcomes: list[Outcome], metric: Metric, margin: float, looks: Looks
 ) -> list[Effect]:
     """`outcomes` starts with the baseline, whose levels the other levels are measured from."""
     in_grid = [outcome for outcome in outcomes if any(outcome.entry.cells)]
@@ -43,7 +45,9 @@ def factor_effects(
         means = _marginal_means(grid, axes, seeds)
         origin = tuple(levels[axis][0] for axis in axes)
         targets = list(product(*(levels[axis][1:] for axis in axes)))
-        tested = compare([_contrast(means, origin, target) for target in targets], margin)
+        tested = compare(
+            [_contrast(means, origin, target) for target in targets], margin, looks=looks
+        )
         contrasts = [
             Contrast(label=_label(origin, target), **dict(comparison))
             for target, comparison in zip(targets, tested, strict=True)
@@ -60,19 +64,19 @@ def _level(value: Any) -> str:
 
 
 def _marginal_means(
-    grid: dict[Cell, dict[int, float]], axes: tuple[int, ...], seeds: list[int]
-) -> dict[Cell, BySeed]:
+    grid: dict[Cell, dict[int, Score]], axes: tuple[int, ...], seeds: list[int]
+) -> dict[Cell, dict[int, Score]]:
     """For each combination of levels on `axes`, the mean over all the other factors."""
-    cells: dict[Cell, list[BySeed]] = {}
+    cells: dict[Cell, list[dict[int, Score]]] = {}
     for cell, losses in grid.items():
         cells.setdefault(tuple(cell[axis] for axis in axes), []).append(losses)
     return {
-        levels: {seed: fmean(losses[seed] for losses in members) for seed in seeds}
+        levels: {seed: np.mean([losses[seed] for losses in members], axis=0) for seed in seeds}
         for levels, members in cells.items()
     }
 
 
-def _contrast(means: dict[Cell, BySeed], origin: Cell, target: Cell) -> BySeed:
+def _contrast(means: dict[Cell, dict[int, Score]], origin: Cell, target: Cell) -> BySeed:
     """A difference for one factor, and a difference of differences for two."""
     terms = [(1, target), (-1, origin)]
     if len(origin) == 2:
@@ -83,7 +87,8 @@ def _contrast(means: dict[Cell, BySeed], origin: Cell, target: Cell) -> BySeed:
             (1, origin),
         ]
     return {
-        seed: math.fsum(sign * means[cell][seed] for sign, cell in terms) for seed in means[origin]
+        seed: np.sum([sign * means[cell][seed] for sign, cell in terms], axis=0)
+        for seed in means[origin]
     }
 
 

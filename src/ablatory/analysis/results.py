@@ -19,9 +19,11 @@ class Comparison(Part):
 
     delta: float | None = None
     ci: list[float] | None = None
-    """The 95% interval of `delta`, unadjusted."""
+    """The 95% interval of `delta`. It allows for repeated looks, and not for other variants."""
+    text_error: float | None = None
+    """The part of the standard error that comes from the held-out text being finite."""
     p: float | None = None
-    """Holm-adjusted."""
+    """Adjusted for the looks and, by Holm's method, for the other variants."""
     p_unadjusted: float | None = None
     verdict: Verdict = "unclear"
     reason: str | None = None
@@ -51,8 +53,18 @@ class DocumentGaps(Part):
 
 class TuningPoint(Part):
     value: float
+    """Of the first tuned key."""
+    values: dict[str, float]
+    seed: int | None
     loss: float | None
-    """On the tuning slice, in the group's metric. Null if the run diverged."""
+    """On the tuning text, in the group's metric. Null if the run diverged."""
+    chosen: bool
+
+
+class Change(Part):
+    key: str
+    before: Any
+    after: Any
 
 
 class Variant(Comparison):
@@ -66,8 +78,12 @@ class Variant(Comparison):
     flops_per_token: float | None
     steps: int
     settings: dict[str, Any]
+    matched: list[Change]
+    unasked: list[Change]
     tokenizer: str | None
     lr: float | None
+    tuned: dict[str, float]
+    """The values to use. A rate here is a safe one."""
     tuned_value: float | None
     tuning: list[TuningPoint]
     tuning_at_edge: bool
@@ -78,6 +94,8 @@ class Variant(Comparison):
     val_bits_per_byte: list[float | None]
     diverged_seeds: list[int]
     pending_seeds: list[int]
+    unsteady: bool = False
+    """Whether its seeds lie so far apart that its mean says little."""
     metric: Metric
     mean: float | None
     """Of `metric`, over `seeds`."""
@@ -114,6 +132,8 @@ class Group(Part):
     best: str | None
     tied_with_best: list[str]
     """The other variants that cannot be told from the best."""
+    looks: dict[str, float]
+    """For each number of seeds at which it is judged, that look's share of the 5%."""
     effects: list[Effect]
     datasets: list[dict[str, Any]]
     answer: str = ""
@@ -165,7 +185,10 @@ class Results(Part):
     match: str
     equal: str
     seeds: list[int]
+    staged: bool
+    """Whether seeds were added until each comparison was decided."""
     tuned_key: str | None
+    tuned_keys: list[str]
     variants: list[Variant]
     """Group by group, best first."""
     groups: list[Group]

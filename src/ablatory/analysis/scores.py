@@ -3,10 +3,15 @@
 import math
 from statistics import fmean
 
+import numpy as np
+
 from ablatory.analysis.results import Metric
+from ablatory.analysis.statistics import Score
 from ablatory.errors import InputError
 from ablatory.runs.records import DocumentLoss, Run
 from ablatory.runs.study_records import Outcome
+
+BLOCKS = 32
 
 
 def common_metric(outcomes: list[Outcome]) -> Metric:
@@ -26,8 +31,12 @@ def score(run: Run, metric: Metric) -> float:
     return value
 
 
-def scores(outcome: Outcome, metric: Metric) -> dict[int, float]:
-    return {seed: score(run, metric) for seed, run in outcome.scored.items()}
+def scores(outcome: Outcome, metric: Metric) -> dict[int, Score]:
+    def by_block(run: Run) -> Score:
+        blocks = [document_score(block, metric) for block in run.val_blocks]
+        return np.array([score(run, metric), *blocks, *[None] * BLOCKS][: 1 + BLOCKS], dtype=float)
+
+    return {seed: by_block(run) for seed, run in outcome.scored.items()}
 
 
 def units_per_nat(outcomes: list[Outcome], metric: Metric) -> float:

@@ -5,6 +5,7 @@ from ablatory.analysis.answer import cautions, group_answer, study_answer
 from ablatory.analysis.ranking import rank_group
 from ablatory.analysis.results import Results
 from ablatory.analysis.sizes import size_trends
+from ablatory.analysis.wording import matching_changes
 from ablatory.privacy import without_folders
 from ablatory.runs.study_records import Outcome, Study
 
@@ -19,7 +20,8 @@ def analyse(study: Study, outcomes_by_group: list[list[Outcome]]) -> Results:
         "pending": sum(len(variant.pending_seeds) for variant in variants),
     }
     results = Results(
-        **study.model_dump(include=set(Results.model_fields) - {"notes"}),
+        **study.model_dump(include=set(Results.model_fields) - {"notes", "tuned_keys"}),
+        tuned_keys=study.tuned_keys or list(filter(None, [study.tuned_key])),
         best=first_group.best,
         sample=first_variant.sample,
         complete=not runs["pending"],
@@ -27,7 +29,7 @@ def analyse(study: Study, outcomes_by_group: list[list[Outcome]]) -> Results:
         variants=variants,
         groups=[group for group, _ in ranked],
         size_trends=size_trends(variants),
-        notes=without_folders(study.notes),
+        notes=[*without_folders(study.notes), *matching_changes(variants)],
     )
     for group, members in results.by_group():
         group.answer = group_answer(group, members)

@@ -1,15 +1,22 @@
 """How numbers, lists and verdicts are written, wherever they appear."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from statistics import fmean
 
-from ablatory.analysis.results import Comparison, Group, Metric, Results
+from ablatory.analysis.results import Comparison, Group, Metric, Results, Variant
 from ablatory.console import counted
+from ablatory.runs.study_records import Entry
 
 MISSING = "-"
 _LONGEST_LIST = 44
 UNITS: dict[Metric, str] = {"val_loss": "nats", "val_bits_per_byte": "bits per byte"}
+MATCHED = {
+    "params": "matched parameters",
+    "active": "matched active parameters",
+    "non_embedding": "matched non-embedding parameters",
+    "none": "parameters not matched",
+}
 
 
 def number(value: float | None, layout: str = ".4f") -> str:
@@ -79,6 +86,39 @@ def pairs(values: Mapping[str, object]) -> str:
     return ", ".join(f"{name} {value}" for name, value in values.items())
 
 
+def seeds_used(results: Results) -> str:
+    counts = [len({*v.seeds, *v.diverged_seeds, *v.pending_seeds}) for v in results.variants]
+    fewest = f"{min(counts)} to " if min(counts) < max(counts) else ""
+    return fewest + counted(max(counts), "paired seed")
+
+
+def _sharing(
+    entries: Sequence[Entry | Variant], words: Callable[[Entry | Variant], str]
+) -> dict[str, list[str]]:
+    """The names of the entries that each wording applies to."""
+    names: dict[str, dict[str, None]] = {}
+    for entry in entries:
+        names.setdefault(words(entry), {})[entry.name] = None
+    return {said: list(own) for said, own in names.items() if said}
+
+
+def unasked_differences(entries: Sequence[Entry | Variant], baseline: str) -> list[str]:
+    found = _sharing(
+        entries, lambda e: ", ".join(f"{c.key} ({c.after}, not {c.before})" for c in e.unasked)
+    )
+    return [
+        f"{listed(names)} also differ{'s' * (len(names) == 1)} from {baseline} in {keys}."
+        for keys, names in found.items()
+    ]
+
+
+def matching_changes(entries: Sequence[Entry | Variant]) -> list[str]:
+    found = _sharing(
+        entries, lambda e: " and ".join(f"{c.key} from {c.before} to {c.after}" for c in e.matched)
+    )
+    return [f"Matching changed {keys} in {listed(names)}." for keys, names in found.items()]
+
+
 def design(results: Results) -> str:
     """What was compared, and what was held equal."""
     names = {variant.name for variant in results.variants}
@@ -86,10 +126,10 @@ def design(results: Results) -> str:
     sizes = list(dict.fromkeys(group.size for group in results.groups if group.size))
     equal = {"tokens": "tokens", "flops": "FLOPs", "time": "training time"}[results.equal]
     terms = [
-        counted(len(results.seeds), "paired seed"),
+        seeds_used(results),
         f"equal {equal}",
-        "matched parameters" if results.match == "params" else "parameters not matched",
-        f"{results.tuned_key} tuned per variant" if results.tuned_key else "no tuning",
+        MATCHED[results.match],
+        f"{listed(results.tuned_keys)} tuned per variant" if results.tuned_keys else "no tuning",
     ]
     where = listed(datasets) + (f", at {listed(sizes)}" if sizes else "")
     return f"{counted(len(names), 'variant')} on {where}: {', '.join(terms)}."

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -28,36 +28,53 @@ from ablatory.errors import InputError
 
 MOST_VARIANTS = 512
 MOST_SEEDS = 1000
+MOST_TUNED_KEYS = 3
+_TUNABLE = ("optim.", "model.dropout", "model.options.")
 _OFF = ("none", "no", "false", "off")
+
+StudySource = str | Path | Mapping[str, Any]
+Starts = dict[str, list[Annotated[int | float, Field(ge=0)]]]
+Tune = Starts | Literal["auto", "none"]
+
+
+class _OwnTune(Section):
+    tune: Tune
 
 
 class StudyConfig(Section):
     """The keys of a study file. On the command line they are set as `seeds=3`."""
 
     base: str = "minigpt"
-    """The run preset or file that every variant starts from, or a study preset to extend."""
+    """The run preset or file that variants start from, a study preset to extend, or `none`."""
     set: dict[str, Any] = Field(default_factory=dict)
     """Run settings for every variant."""
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """Each variant's name and its own run settings."""
+    """Each variant's name and its own run settings, and perhaps its own `tune`."""
     grid: dict[str, list[Any]] = Field(default_factory=dict)
     """In place of `variants`: a list of values per run key. Every combination is a variant."""
     sizes: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Each size's name and its run settings. The comparison is repeated at each."""
     baseline: str | None = None
     """The variant that the others are compared with. Unset: the first."""
-    match: Literal["params", "none"] = "params"
-    """`params` fits each FFN's hidden size to the baseline's parameter count, within 1%."""
+    match: Literal["params", "active", "non_embedding", "none"] = "params"
+    """Which count every variant shares with the baseline, within 1%: all parameters, those that
+    one token uses, or those outside the embeddings and the output layer."""
+    match_by: Literal["ffn_hidden", "width"] = "ffn_hidden"
+    """What is changed to match it. After the width, the FFN's hidden size makes up the rest."""
     equal: Literal["tokens", "flops", "time"] = "tokens"
     """What every variant gets as much of as the baseline."""
     seeds: (
         Annotated[Count, Field(le=MOST_SEEDS)]
         | Annotated[list[Whole], Field(min_length=1, max_length=MOST_SEEDS)]
-    ) = 5
-    """How many seeds, counted up from `train.seed`; or a list of them."""
-    tune: dict[str, list[Annotated[float, Field(ge=0)]]] | Literal["auto", "none"] = "auto"
-    """An `optim` key or `model.dropout`, and the values to try per variant. `auto` tries half,
-    once and twice `optim.lr`. The range grows while the best value is at its edge."""
+        | Literal["auto"]
+    ) = "auto"
+    """`auto` adds seeds in stages until each comparison is decided. A number means just so many,
+    counted up from `train.seed`, and a list means just those."""
+    max_seeds: Annotated[Count, Field(le=MOST_SEEDS)] = 12
+    """Where `seeds: auto` gives up. It can be raised later."""
+    tune: Tune = "auto"
+    """Up to three keys, each with starting values: `optim` keys, `model.dropout` or options of
+    your own. `auto` starts from half, once and twice `optim.lr`. A variant may have its own."""
     margin: Positive = 0.005
     """A difference in loss, in nats, that is too small to matter."""
     group: Count | Literal["auto"] = "auto"
@@ -72,33 +89,74 @@ class StudyConfig(Section):
 class Study:
     """A study file with the command line applied, and its grid spelt out as variants."""
 
-    def __init__(self, source: str | Path, overrides: Overrides = None) -> None:
-        self.name = Path(source).stem
-        content = _read(find_file(source, "study"))
+    def __init__(self, source: StudySource, overrides: Overrides = None) -> None:
+        if isinstance(source, Mapping):
+            self.name, content = "study", _based(source, Path())
+        else:
+            self.name, content = Path(source).stem, _read(find_file(source, "study"))
         self.overrides: Settings = {}
+        typed: set[str] = set()
         for key, value in parse_overrides(overrides).items():
             head, _, rest = key.partition(".")
             if head not in StudyConfig.model_fields:
                 require_known(key, [*StudyConfig.model_fields, *RUN_KEYS])
                 self.overrides = merge(self.overrides, flatten({key: value}))
             else:
-                earlier = content.get(head) if head != "tune" else None
+                # Tuned keys on the command line replace the file's, and add up among themselves.
+                earlier = content.get(head) if head != "tune" or head in typed else None
+                typed.add(head)
                 known = earlier if isinstance(earlier, dict) else {}
                 entry = {head: {**known, rest: value} if rest else value}
                 content = _extended(content, _normalised(entry, Path()))
         self.config = config = validate(StudyConfig, content)
-        self.shared = merge(load_settings(config.base), config.set)
-        self.typed = {*own_keys(config.base), *config.set, *self.overrides}
-        self.variants = config.variants or _grid_cells(config.grid)
+        based = config.base != "none"
+        self.shared = merge(load_settings(config.base) if based else {}, config.set)
+        self.typed = {*(own_keys(config.base) if based else ()), *config.set, *self.overrides}
+        variants = config.variants or _grid_cells(config.grid)
+        self.variants = {
+            name: {key: value for key, value in own.items() if key != "tune"}
+            for name, own in variants.items()
+        }
+        self._own_tune = {
+            name: validate(_OwnTune, {"tune": own["tune"]}).tune
+            for name, own in variants.items()
+            if "tune" in own
+        }
         self.baseline = config.baseline or next(iter(self.variants), "")
         self._check()
 
     @property
-    def tuned_key(self) -> str | None:
-        if isinstance(self.config.tune, dict):
-            return next(iter(self.config.tune))
-        own = any("optim.lr" in settings for settings in self.variants.values())
-        return "optim.lr" if self.config.tune == "auto" and not own else None
+    def is_staged(self) -> bool:
+        return self.config.seeds == "auto"
+
+    def seeds_from(self, first: int) -> list[int]:
+        seeds = self.config.max_seeds if self.config.seeds == "auto" else self.config.seeds
+        return seeds if isinstance(seeds, list) else list(range(first, first + seeds))
+
+    def starting_values(self, variant: str, rate: float) -> Starts:
+        """By key. What a variant sets is not tuned for it, and its own `tune` comes first."""
+        starts: Starts = {}
+        for tune in (self.config.tune, self._own_tune.get(variant, {})):
+            named = {"optim.lr": [rate / 2, rate, rate * 2]} if tune == "auto" else tune
+            starts = starts | named if isinstance(named, dict) else {}
+        return {key: values for key, values in starts.items() if key not in self.variants[variant]}
+
+    def as_file(self, copies: Mapping[str, str]) -> dict[str, Any]:
+        """The content of one file that means the same, with `copies` for the user's code."""
+
+        def relinked(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: relinked(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return list(map(relinked, value))
+            return copies.get(value, value) if isinstance(value, str) else value
+
+        config, is_preset = self.config, self.config.base in presets("run")
+        content = config.model_dump(exclude_unset=True, exclude={"slurm"}) | {
+            "base": config.base if is_preset else "none",
+            "set": merge(config.set if is_preset else self.shared, self.overrides),
+        }
+        return {key: relinked(content[key]) for key in StudyConfig.model_fields if content.get(key)}
 
     def _check(self) -> None:
         config = self.config
@@ -126,22 +184,39 @@ class Study:
         layers = [self.shared, *config.sizes.values(), *self.variants.values(), self.overrides]
         if any(layer.get("train.patience") for layer in layers):
             raise InputError("A study compares at a fixed step. Leave train.patience out.")
-        if any(layer.get("train.holdout") == "tuning" for layer in layers):
+        if any(layer.get("train.holdout") not in (None, "val") for layer in layers):
             raise InputError("A study sets train.holdout itself. Leave it out.")
-        if isinstance(config.tune, dict):
-            if len(config.tune) != 1 or not all(config.tune.values()):
-                raise InputError("tune takes one key and its values: {optim.lr: [1e-3, 2e-3]}.")
-            if not str(self.tuned_key).startswith(("optim.", "model.dropout")):
-                raise InputError(
-                    f"Tuning {self.tuned_key} could undo the matching of size and tokens. Tune an "
-                    "optim key or model.dropout, and put other keys in a grid."
-                )
-            if any(self.tuned_key in layer for layer in [config.set, *layers[1:]]):
-                raise InputError(f"{self.tuned_key} is both set and tuned. Add tune=none.")
+        if "max_seeds" in config.model_fields_set and not self.is_staged:
+            raise InputError("max_seeds applies to seeds=auto. Set that, or leave max_seeds out.")
+        if "match_by" in config.model_fields_set and config.match == "none":
+            raise InputError("match_by has no effect with match=none. Leave it out.")
+        for_all = {*config.set, *sized, *self.overrides}
+        _check_tune(config.tune, for_all)
+        for name, tune in self._own_tune.items():
+            _check_tune(tune, self.variants[name].keys())
+        if any(len(self.starting_values(name, 1)) > MOST_TUNED_KEYS for name in self.variants):
+            raise InputError(f"At most {MOST_TUNED_KEYS} keys can be tuned. Put others in a grid.")
+
+
+def _check_tune(tune: Tune, fixed: Collection[str]) -> None:
+    for key, values in tune.items() if isinstance(tune, dict) else ():
+        if not key.startswith(_TUNABLE):
+            raise InputError(
+                f"Tuning {key} could undo the matching of size and tokens. Tune an optim key, "
+                "model.dropout or an option of your own, and put other keys in a grid."
+            )
+        if not any(values):
+            raise InputError(f"tune needs a starting value above 0: {{{key}: [0.01, 0.1]}}.")
+        if key in fixed:
+            raise InputError(f"{key} is both set and tuned. Add tune=none.")
 
 
 def _read(path: Path) -> dict[str, Any]:
-    content = _normalised(read_yaml(path), path.parent)
+    return _based(read_yaml(path), path.parent)
+
+
+def _based(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    content = _normalised(written, folder)
     if content.get("base") in presets("study"):
         return _extended(_read(presets("study")[content.pop("base")]), content)
     return content
@@ -155,6 +230,10 @@ def _extended(content: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any
             kept.pop(key, None)
         if kept.get("baseline") not in (changes.get("variants") or _grid_cells(changes["grid"])):
             kept.pop("baseline", None)
+    if changes.get("seeds", "auto") != "auto":
+        kept.pop("max_seeds", None)
+    if changes.get("match") == "none":
+        kept.pop("match_by", None)
     return kept | changes | {"set": merge(kept.get("set", {}), changes.get("set", {}))}
 
 
@@ -175,7 +254,7 @@ def _normalised(content: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             continue
         elif key == "set":
             value = flatten(value, folder)
-        elif key == "base" and value not in [*presets("study"), *presets("run")]:
+        elif key == "base" and value not in ["none", *presets("study"), *presets("run")]:
             value = str(find_file(str(value), "run", folder))
         elif key in ("variants", "sizes") and isinstance(value, Mapping):
             if not 0 < len(value) <= MOST_VARIANTS:
@@ -188,7 +267,7 @@ def _normalised(content: Mapping[str, Any], folder: Path) -> dict[str, Any]:
                         f"Under {key}, {name} needs settings such as {{model.width: 64}}. If it is "
                         "a setting itself, indent it under a name."
                     )
-            value = {str(name): flatten(settings, folder) for name, settings in value.items()}
+            value = {str(name): _own(each or {}, key, folder) for name, each in value.items()}
         elif key in ("grid", "tune") and isinstance(value, Mapping):
             value = {
                 name: [flatten({name: v}, folder)[name] for v in _listed(values)]
@@ -198,6 +277,13 @@ def _normalised(content: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             raise InputError(f"{key} takes `name: value` lines. See `ablatory presets ffn`.")
         result[key] = value
     return result
+
+
+def _own(settings: Mapping[str, Any], kind: str, folder: Path) -> Settings:
+    """A size's settings, or a variant's with its `tune`."""
+    tune = {key: value for key, value in settings.items() if (kind, key) == ("variants", "tune")}
+    others = {key: value for key, value in settings.items() if key not in tune}
+    return flatten(others, folder) | _normalised(tune, folder)
 
 
 def _listed(values: Any) -> list[Any]:

@@ -1,7 +1,9 @@
 """`study.json`, and what has become of the runs that it names."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PureWindowsPath
 from statistics import mode
 from typing import Annotated, Any, Literal, Self
@@ -13,7 +15,7 @@ from ablatory.files import checked, read_json
 from ablatory.runs.folder import RunFolder
 from ablatory.runs.records import FINISHED, Command, Number, Record, Run, Whole
 
-STUDY_FORMAT_VERSION = 1
+STUDY_FORMAT_VERSION = 2
 
 
 def _inside_the_study(path: str) -> str:
@@ -33,7 +35,21 @@ class Speed(Record):
 
 class Trial(Record):
     value: Number
+    """Of the first tuned key."""
+    values: dict[str, Number] = {}
+    seed: int | None = None
     run: RunPath
+
+
+class Look(Record):
+    seeds: Whole
+    share: Annotated[float, Field(gt=0, le=1)]
+
+
+class Change(Record):
+    key: str
+    before: Any
+    after: Any
 
 
 class Entry(Record):
@@ -48,13 +64,24 @@ class Entry(Record):
     flops_per_token: Number | None = None
     steps: Whole
     settings: dict[str, Any] = {}
+    matched: list[Change] = []
+    """What was changed to give it the baseline's size."""
+    unasked: list[Change] = []
+    """Where else it differs from the baseline, though its own settings do not say so."""
     cells: list[dict[str, Any]] = []
     tokenizer: str | None
     lr: Number | None = None
     tuning: list[Trial] = []
+    tuned: dict[str, Number] = {}
     tuned_value: float | None = None
     tuning_at_edge: bool = False
+    seeds: list[int] | None = None
+    """Those that it has been given so far. Unset: all of the study's."""
+    seed_offset: Whole = 0
+    looks: list[Look] = []
+    """The numbers of seeds at which its group is judged, each with its share of the error."""
     runs: dict[str, RunPath]
+    """For each seed, the run that is compared."""
     speed: Speed | None = None
 
     def is_called(self, name: str) -> bool:
@@ -70,10 +97,12 @@ class Study(Record):
     spec: dict[str, Any] = {}
     baseline: str
     margin: Number
-    match: Literal["params", "none"]
+    match: Literal["params", "active", "non_embedding", "none"]
     equal: Literal["tokens", "flops", "time"]
     seeds: list[int] = Field(min_length=1)
+    staged: bool = False
     tuned_key: str | None = None
+    tuned_keys: list[str] = []
     factors: list[str] = []
     notes: list[str] = []
     entries: list[Entry] = Field(min_length=1)
@@ -118,32 +147,56 @@ class Outcome:
     scored: dict[int, Run]
     diverged: dict[int, Run]
     pending: list[int]
-    trials: list[tuple[float, Run]]
-    """The finished tuning runs, each with the value that it tried."""
+    trials: list[tuple[Trial, Run]]
+    """The tuning runs that have finished."""
+
+    @classmethod
+    def of(
+        cls, entry: Entry, runs: Mapping[int, Run | None], trials: Iterable[tuple[Trial, Run]] = ()
+    ) -> Self:
+        return cls(
+            entry,
+            scored={seed: run for seed, run in runs.items() if run and run.scored},
+            diverged={seed: run for seed, run in runs.items() if run and run.diverged},
+            pending=[seed for seed, run in runs.items() if not run],
+            trials=list(trials),
+        )
+
+
+def finished_run(path: Path) -> Run | None:
+    run = RunFolder(path).record() if RunFolder(path).exists() else None
+    return run if run and run.status in FINISHED else None
 
 
 def read_outcome(folder: Path, entry: Entry, seeds: list[int]) -> Outcome:
+    @cache
     def finished(path: str | None) -> Run | None:
-        if path is None or not RunFolder(folder / path).exists():
-            return None
-        run = RunFolder(folder / path).record()
-        return run if run.status in FINISHED else None
+        return None if path is None else finished_run(folder / path)
 
-    runs = {seed: run for seed in seeds if (run := finished(entry.runs.get(str(seed))))}
-    # A run from another study would be paired with runs that it has nothing in common with.
+    runs = {seed: finished(entry.runs.get(str(seed))) for seed in entry.seeds or seeds}
+    _require_own_runs(folder, entry, {seed: run for seed, run in runs.items() if run})
+    trials = ((trial, run) for trial in entry.tuning if (run := finished(trial.run)))
+    return Outcome.of(entry, runs, trials)
+
+
+def _require_own_runs(folder: Path, entry: Entry, runs: dict[int, Run]) -> None:
+    """A record from another study, or from another seed, would count as what it is not."""
     kinds = {seed: (run.data.fingerprint, run.params, run.steps) for seed, run in runs.items()}
-    usual = mode(kinds.values()) if kinds else None
-    for seed, kind in kinds.items():
-        if kind != usual:
-            raise InputError(
-                f"{folder / entry.runs[str(seed)] / 'run.json'} gives its data, parameters and "
-                f"steps as {kind}, and the other seeds have {usual}. Restore it from a copy, or "
-                "move that run's folder away and repeat the `study` command."
+    usual, first_seeds = mode(kinds.values()) if kinds else None, dict[str, int]()
+    for seed, run in runs.items():
+        twin = first_seeds.setdefault(run.model_dump_json(), seed)
+        if kinds[seed] != usual:
+            fault = (
+                f"gives its data, parameters and steps as {kinds[seed]}, and the other seeds "
+                f"have {usual}"
             )
-    return Outcome(
-        entry,
-        scored={seed: run for seed, run in runs.items() if run.scored},
-        diverged={seed: run for seed, run in runs.items() if run.diverged},
-        pending=[seed for seed in seeds if seed not in runs],
-        trials=[(trial.value, run) for trial in entry.tuning if (run := finished(trial.run))],
-    )
+        elif run.seed not in (None, seed + entry.seed_offset):
+            fault = f"is the record of another seed ({run.seed})"
+        elif twin != seed:
+            fault = f"is a copy of the record of seed {twin}, or that is a copy of it"
+        else:
+            continue
+        raise InputError(
+            f"{folder / entry.runs[str(seed)] / 'run.json'} {fault}. Restore it from a copy, or "
+            "move that run's folder away and repeat the `study` command."
+        )

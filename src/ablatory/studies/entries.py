@@ -5,27 +5,24 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
-from ablatory.config.code import freeze_code
+from ablatory.config.axes import Axis
 from ablatory.config.identity import run_id
 from ablatory.config.loading import Settings, merge
 from ablatory.config.schema import RunConfig
 from ablatory.config.study import Study
 from ablatory.data.dataset import Dataset
 from ablatory.errors import InputError
-from ablatory.model.cost import cost_of
-from ablatory.studies.matching import matched_hidden
 from ablatory.training.request import Data, Request, open_data
 from ablatory.training.resolve import resolve
-from ablatory.training.sizing import SIZED_KEYS
 from ablatory.training.starting import weights_fingerprint
 
 _LENGTH_KEYS = {"train.steps", "train.epochs"}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Entry:
     name: str
     own_settings: Settings
@@ -34,24 +31,30 @@ class Entry:
     dataset: Dataset
     inputs: str  # the fingerprints of the dataset and of any starting weights
     request: Request
-    baseline: "Entry | None" = None  # None for the baseline itself
-    aliases: list[str] = field(default_factory=list)
-    cells: list[Settings] = field(default_factory=list)  # the settings of it and of each alias
+    matched: dict[str, tuple[int, int]] = field(default_factory=dict)  # before and after, by key
+    axes: Sequence[Axis] = ()
+    twins: Sequence["Entry"] = ()  # other variants that turned out to be this model
 
-    def __post_init__(self) -> None:
-        self.config = self.resolved()
+    @cached_property
+    def config(self) -> RunConfig:
+        with blamed_on(self.name):
+            return resolve(self.request, self.dataset)
 
-    def resolved(self, changes: Settings | None = None) -> RunConfig:
-        settings = merge(self.request.settings, changes or {})
-        return resolve(replace(self.request, settings=settings), self.dataset)
+    def changed(self, changes: Settings) -> "Entry":
+        settings = merge(self.request.settings, changes)
+        return replace(self, request=replace(self.request, settings=settings))
 
-    def fix(self, changes: Settings) -> None:
-        self.request = replace(self.request, settings=merge(self.request.settings, changes))
-        self.config = self.resolved()
+    def tuned_to(self, values: Sequence[float]) -> "Entry":
+        changes = {axis.key: value for axis, value in zip(self.axes, values, strict=True)}
+        if "optim.lr" in changes and self.request.settings.get("optim.min_lr") is not None:
+            optim = self.config.optim  # the schedule keeps its shape
+            changes["optim.min_lr"] = (optim.min_lr or 0) * changes["optim.lr"] / optim.lr
+        return self.changed(changes)
 
-    def run_id(self, config: RunConfig) -> str:
+    def run_id(self, question: str = "") -> str:
         """Starting weights count by their content, wherever they lie."""
-        return run_id(config.replace(train=config.train.replace(init_from=None)), self.inputs)
+        config = self.config.replace(train=self.config.train.replace(init_from=None))
+        return run_id(config, f"{self.inputs} {question}".strip())
 
     @property
     def sets_own_length(self) -> bool:
@@ -66,11 +69,17 @@ class Entry:
         return f"{self.name}, {self.size}" if self.size else self.name
 
 
+Group = list[Entry]
+"""The entries that are compared with each other. The first is the baseline."""
+
+
 @contextmanager
-def _blamed_on(variant: str) -> Iterator[None]:
+def blamed_on(variant: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
+        if str(error).endswith(f" {variant}.)"):
+            raise
         raise InputError(f"{error} (In the variant {variant}.)") from None
 
 
@@ -82,7 +91,7 @@ def variant_requests(study: Study) -> dict[tuple[str | None, str], Request]:
         for name, own in study.variants.items():
             settings = merge(study.shared, sized, own, study.overrides)
             requests[size, name] = Request(settings, {*own, *sized, *study.typed})
-            with _blamed_on(name):
+            with blamed_on(name):
                 requests[size, name].draft()
     return requests
 
@@ -96,15 +105,15 @@ def _data_labels(data: Sequence[Data]) -> list[str]:
     ]
 
 
-def make_entries(study: Study, data: Sequence[Data], folder: Path) -> list[Entry]:
+def expand(study: Study, data: Sequence[Data], folder: Path) -> list[Group]:
+    """A group for each dataset and size. Documents are prepared in `folder`."""
     requests = variant_requests(study)
     opened: dict[str, Dataset] = {}
     weights = cache(weights_fingerprint)
-    entries: list[Entry] = []
+    groups: list[Group] = []
     for label, source in zip(_data_labels(data), data, strict=True):
         for size in dict.fromkeys(size for size, _ in requests):
-            distinct: dict[str, Entry] = {}
-            baseline = None
+            groups.append([])
             for name in sorted(study.variants, key=lambda name: name != study.baseline):
                 request, draft = requests[size, name], requests[size, name].draft()
                 recipe = json.dumps([label, draft.data.model_dump(), draft.train.init_from])
@@ -113,32 +122,13 @@ def make_entries(study: Study, data: Sequence[Data], folder: Path) -> list[Entry
                     request, opened[recipe] = open_data(request, source, place)
                 own, dataset, start = study.variants[name], opened[recipe], draft.train.init_from
                 inputs = dataset.fingerprint + (weights(start) if start else "")
-                with _blamed_on(name):
-                    entry = Entry(name, own, label, size, dataset, inputs, request, baseline)
-                    _make_comparable(entry, study, folder)
-                baseline = baseline or entry
-                first = distinct.setdefault(entry.run_id(entry.config), entry)
-                first.cells.append(own)
-                if first is not entry:
-                    first.aliases.append(name)
-            entries += distinct.values()
-    return entries
+                groups[-1].append(Entry(name, own, label, size, dataset, inputs, request))
+    return groups
 
 
-def _make_comparable(entry: Entry, study: Study, folder: Path) -> None:
-    """The baseline's size and tokens for every variant, and a user's code frozen for the study."""
-    reference = (entry.baseline or entry).config
-    chosen = reference.settings()
-    settings = entry.request.settings
-    entry.fix({key: chosen[key] for key in SIZED_KEYS if settings.get(key) == "auto"})
-    if entry.baseline:
-        adjustable = "model.ffn_hidden" not in entry.own_settings and not reference.train.init_from
-        if study.config.match == "params" and adjustable:
-            target = cost_of(reference.model).params
-            entry.fix({"model.ffn_hidden": matched_hidden(entry.name, entry.config.model, target)})
-        if not entry.sets_own_length:
-            tokens = reference.steps * reference.tokens_per_step
-            entry.fix({"train.steps": max(1, round(tokens / entry.config.tokens_per_step))})
-    # Epochs would come out shorter in tuning runs, which set some text aside.
-    entry.fix({"train.steps": entry.config.steps})
-    entry.fix(freeze_code(entry.config, folder / "code"))
+def without_twins(group: Group) -> Group:
+    """Two names for one model, tuned alike, are trained once."""
+    alike: dict[str, Group] = {}
+    for entry in group:
+        alike.setdefault(entry.run_id(repr(entry.axes)), []).append(entry)
+    return [replace(first, twins=others) for first, *others in alike.values()]

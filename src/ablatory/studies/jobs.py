@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
@@ -40,6 +40,8 @@ class PlannedRun:
 
 
 Job = Sequence[PlannedRun]
+Supply = Callable[[Collection[Path]], list[Job]]
+"""The jobs that can start now, given the folders of the runs that are under way."""
 
 
 class Executor(Protocol):
@@ -48,8 +50,8 @@ class Executor(Protocol):
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call a function where the jobs will run."""
 
-    def run(self, jobs: Sequence[Job], workers: int, stop: Event, watcher: Watcher) -> None:
-        """Finish every job, or raise."""
+    def run(self, supply: Supply, workers: int, stop: Event, watcher: Watcher) -> None:
+        """Finish jobs until `supply` has no more, or raise."""
 
     def close(self) -> None:
         """Stop whatever still runs."""
@@ -63,7 +65,7 @@ def into_jobs(runs: Sequence[PlannedRun], group_size: int, workers: int) -> list
             k: v for k, v in run.config.settings().items() if not k.startswith(PER_MEMBER_KEYS)
         }
         alike[json.dumps([run.fingerprint, run.config.model.context, shared])].append(run)
-    size = min(group_size, -(-len(runs) // workers))
+    size = min(group_size, -(-len(runs) // workers)) or 1
     jobs: list[Job] = []
     for members in alike.values():
         count, total = -(-len(members) // size), len(members)

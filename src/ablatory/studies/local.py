@@ -5,14 +5,14 @@ import os
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
 from typing import Any
 
 from ablatory.errors import AblatoryError
-from ablatory.studies.jobs import Job, Result, run_job
+from ablatory.studies.jobs import Job, Result, Supply, run_job
 from ablatory.training.log import Watcher
 
 
@@ -66,34 +66,41 @@ class LocalExecutor:
     def __init__(self, most_workers: int) -> None:
         self.most_workers = most_workers
         self.workers: list[_Worker] = []
-        self.inbox: SimpleQueue[Any] = SimpleQueue()
+        self.inbox: SimpleQueue[tuple[_Worker, str, Any]] = SimpleQueue()
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         return function(*arguments)
 
-    def run(self, jobs: Sequence[Job], workers: int, stop: Event, watcher: Watcher) -> None:
-        if workers == 1:
+    def run(self, supply: Supply, workers: int, stop: Event, watcher: Watcher) -> None:
+        """A worker that falls idle asks for more at once, and does not wait for the others."""
+        while workers == 1 and (jobs := supply(())):
             for job in jobs:
                 run_job(job, stop, watcher)
-            return
-        while len(self.workers) < min(workers, len(jobs)):
-            self.workers.append(_Worker(len(self.workers), jobs[0], self.inbox))
-        waiting, idle = deque(jobs), list(self.workers)
-        while waiting or len(idle) < len(self.workers):
-            while waiting and idle:
-                idle.pop().send(waiting.popleft())
+        waiting, busy = deque[Job](), dict[_Worker, Job]()
+        while workers > 1:
+            waiting = waiting or deque(supply({run.path for job in busy.values() for run in job}))
+            while waiting and len(busy) < workers:
+                if len(busy) == len(self.workers):
+                    self.workers.append(_Worker(len(self.workers), waiting[0], self.inbox))
+                worker = next(worker for worker in self.workers if worker not in busy)
+                worker.send(busy.setdefault(worker, waiting.popleft()))
+            if not busy:
+                return
+            del busy[self._next_idle(stop, watcher)]
+
+    def _next_idle(self, stop: Event, watcher: Watcher) -> _Worker:
+        while not stop.is_set():
             with suppress(Empty):
                 worker, kind, value = self.inbox.get(timeout=0.2)
                 if kind == "advance":
                     watcher.advance(value, None)
                 elif kind == "done":
-                    idle.append(worker)
+                    return worker
                 elif kind == "failed" and not stop.is_set():
                     raise AblatoryError(f"{value} Run the command again to continue.")
                 else:
                     stop.set()
-            if stop.is_set():
-                raise KeyboardInterrupt
+        raise KeyboardInterrupt
 
     def close(self) -> None:
         """Busy workers save their runs first."""

@@ -1,4 +1,4 @@
-"""`study.json`: the plan as reports and later attempts read it."""
+"""`study.json`: the plan and its progress, as reports and later attempts read them."""
 
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,10 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from ablatory.config.schema import Positive, SystemConfig
 from ablatory.files import checked, read_json, write_json
-from ablatory.model.cost import cost_of
 from ablatory.privacy import without_folders
 from ablatory.runs.study_records import STUDY_FORMAT_VERSION
 from ablatory.runtime.provenance import command_line, versions
-from ablatory.studies.entries import Entry
-from ablatory.studies.plan import Plan
+from ablatory.studies.progress import Progress
 
 
 class _Speed(TypedDict):
@@ -27,42 +25,36 @@ class _Kept(BaseModel):
     system: SystemConfig
     speeds: dict[str, _Speed] = {}
     decisions: dict[str, Positive] = {}
+    looks_taken: dict[str, dict[int, Positive]] = {}
 
 
 def read_earlier(folder: Path) -> dict[str, Any]:
     file = folder / "study.json"
-    if not file.exists():
-        return {}
-    return dict(checked(_Kept, read_json(file, STUDY_FORMAT_VERSION), file))
+    return (
+        dict(checked(_Kept, read_json(file, STUDY_FORMAT_VERSION), file)) if file.exists() else {}
+    )
 
 
-def describe(plan: Plan, entry: Entry) -> dict[str, Any]:
-    runs, cost, tokenizer = plan.runs(entry), cost_of(entry.config.model), entry.dataset.tokenizer
-    return {
-        "name": entry.name,
-        "aliases": entry.aliases,
-        "data": entry.data,
-        "size": entry.size,
-        "params": cost.params,
-        "ffn_hidden": entry.config.model.hidden,
-        "flops_per_token": cost.flops_per_token,
-        "steps": entry.config.steps,
-        "settings": without_folders(entry.own_settings),
-        "cells": without_folders(entry.cells) if plan.study.config.grid else [],
-        "tokenizer": tokenizer.fingerprint if tokenizer else None,
-        "lr": next((run.config.optim.lr for run in runs.by_seed.values()), None),
-        "tuning": [
-            {"value": v, "run": f"runs/{run.path.name}"} for v, run in runs.by_value.items()
-        ],
-        "tuned_value": runs.search.best if runs.search else None,
-        "tuning_at_edge": bool(runs.search and runs.search.at_edge),
-        "runs": {str(seed): f"runs/{run.path.name}" for seed, run in runs.by_seed.items()},
-        "speed": plan.timing.speed(entry),
-    }
+def describe_entries(progress: Progress) -> list[dict[str, Any]]:
+    plan, described = progress.plan, []
+    for contest, trainees in zip(progress.contests, progress.trainees, strict=True):
+        looks = [{"seeds": seeds, "share": share} for seeds, share in contest.looks.shares.items()]
+        for trainee in trainees:
+            entry = trainee.source
+            cells = [each.own_settings for each in (entry, *entry.twins) if plan.study.config.grid]
+            more = {
+                "cells": without_folders(cells),
+                "looks": looks,
+                "speed": plan.timing.speed(entry),
+            }
+            described.append(trainee.described() | more)
+    return described
 
 
-def write_manifest(plan: Plan) -> None:
+def write_manifest(progress: Progress) -> None:
+    plan, entries = progress.plan, describe_entries(progress)
     study, config = plan.study, plan.study.config
+    tuned_keys = list(dict.fromkeys(axis.key for entry in plan.entries for axis in entry.axes))
     manifest = {
         "format_version": STUDY_FORMAT_VERSION,
         "name": study.name,
@@ -70,19 +62,20 @@ def write_manifest(plan: Plan) -> None:
         "versions": versions(),
         "hardware": plan.layout.hardware,
         "system": plan.layout.system.model_dump(),
-        "spec": without_folders(
-            config.model_dump(exclude={"slurm"}) | {"overrides": study.overrides}
-        ),
+        "spec": without_folders(study.as_file(plan.copies)),
         "baseline": study.baseline,
         "margin": config.margin,
         "match": config.match,
         "equal": config.equal,
-        "seeds": plan.seeds,
-        "tuned_key": study.tuned_key,
+        "seeds": max((entry["seeds"] for entry in entries), key=len),
+        "staged": study.is_staged,
+        "tuned_key": next(iter(tuned_keys), None),
+        "tuned_keys": tuned_keys,
         "factors": list(config.grid),
         "notes": plan.notes,
-        "entries": [describe(plan, entry) for entry in plan.entries],
+        "entries": entries,
         "speeds": plan.timing.speeds,
         "decisions": plan.timing.decisions,
+        "looks_taken": progress.looks_taken(),
     }
-    write_json(plan.folder / "study.json", manifest)
+    write_json(progress.folder / "study.json", manifest)

@@ -1,33 +1,81 @@
-"""A study's plan: its entries, where they train, and the runs that each one needs."""
+"""A study's plan: what each variant trains with, and where. Each step returns new entries."""
 
-import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ablatory.config.loading import Settings
+from ablatory.config.code import freeze_code
 from ablatory.config.schema import RunConfig, SystemConfig
 from ablatory.config.study import Study
 from ablatory.errors import InputError
-from ablatory.runs.folder import RunFolder
-from ablatory.studies.entries import Entry, make_entries
-from ablatory.studies.jobs import Executor, PlannedRun
+from ablatory.studies.entries import Entry, Group, expand, without_twins
+from ablatory.studies.fairness import match, require_independent_seeds, with_axes
+from ablatory.studies.jobs import Executor
 from ablatory.studies.survey import Layout, choose_layout
-from ablatory.studies.timing import Timing
-from ablatory.studies.tuning import TUNING_SEED, Search, search
+from ablatory.studies.timing import Timing, expected_runs
 from ablatory.training.request import Data
 from ablatory.training.soundness import require_sound_parts
 
-MOST_RUNS = 20_000
+MOST_RUNS = 50_000
+USUAL_SEEDS = 5  # what `seeds: auto` is expected to take, where that must be guessed
 
 
 @dataclass(frozen=True)
-class EntryRuns:
-    search: Search | None  # None if nothing is tuned
-    by_value: dict[float, PlannedRun]
-    by_seed: dict[int, PlannedRun]  # empty until the search has ended
+class Plan:
+    study: Study
+    groups: list[Group]
+    seeds: list[int]  # as many as there may be
+    layout: Layout
+    timing: Timing
+    budget_seconds: float | None
+    notes: list[str]
+    copies: dict[str, str]  # of the user's code, by its original, as paths inside the study
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for group in self.groups for entry in group]
+
+
+def make_plan(
+    study: Study,
+    data: Sequence[Data],
+    workspace: Path,
+    executor: Executor,
+    earlier: dict[str, Any],
+    budget_seconds: float | None = None,
+) -> Plan:
+    """`earlier` is from an earlier attempt's `study.json`. Datasets are made in `workspace`."""
+    groups = expand(study, data, workspace)
+    copies: dict[str, str] = {}
+
+    def frozen(entry: Entry) -> Entry:
+        """With a copy of the user's code, so that an edit cannot reach a study that is running."""
+        changes = freeze_code(entry.config, workspace / "code")
+        for key, copy in changes.items():
+            inside = Path(copy).relative_to(workspace.absolute())
+            copies[entry.request.settings[key]] = inside.as_posix()
+        return entry.changed(changes)
+
+    groups = [[with_axes(frozen(entry), study) for entry in group] for group in groups]
+    groups = [without_twins(match(group, study)) for group in groups]
+
+    seeds = study.seeds_from(groups[0][0].config.train.seed)
+    for group in groups:
+        require_independent_seeds(group, seeds)
+    runs = sum(expected_runs(entry, len(seeds)) for group in groups for entry in group)
+    if runs > MOST_RUNS:
+        raise InputError(f"This study has {runs:,} runs. The limit is {MOST_RUNS:,}; split it.")
+    usual = min(len(seeds), USUAL_SEEDS) if study.is_staged else len(seeds)
+
+    groups, layout = _lay_out(groups, study, executor, earlier.get("system"), usual)
+    if custom := [e.config for group in groups for e in group if e.config.user_code]:
+        executor.call(_require_sound, custom)
+    timing, notes = Timing(groups, layout, executor, earlier), list[str]()
+    groups = [timing.equalised(group, study.config.equal) for group in groups]
+    if budget_seconds:
+        groups, notes = timing.fitted(groups, budget_seconds, usual)
+    return Plan(study, groups, seeds, layout, timing, budget_seconds, notes, copies)
 
 
 def _require_sound(configs: Sequence[RunConfig]) -> None:
@@ -35,111 +83,30 @@ def _require_sound(configs: Sequence[RunConfig]) -> None:
         require_sound_parts(config)
 
 
-class Plan:
-    def __init__(
-        self,
-        study: Study,
-        data: Sequence[Data],
-        folder: Path,
-        workspace: Path,
-        executor: Executor,
-        earlier: dict[str, Any],
-        budget_seconds: float | None,
-    ) -> None:
-        """`earlier` is from an earlier attempt's `study.json`. Datasets are made in `workspace`."""
-        self.study, self.folder = study, folder
-        self.entries = make_entries(study, data, workspace)
-        seeds, first = study.config.seeds, self.entries[0].config.train.seed
-        self.seeds = seeds if isinstance(seeds, list) else list(range(first, first + seeds))
-        runs_each = len(self.seeds) + len(self._first_values(self.entries[0]))
-        if (runs := len(self.entries) * runs_each) > MOST_RUNS:
-            raise InputError(f"This study has {runs:,} runs. The limit is {MOST_RUNS:,}; split it.")
-        # Folders are found by their id, so renaming a variant repeats nothing.
-        self._folders = {path.name[-12:]: path for path in (folder / "runs").glob("*")}
+def _lay_out(
+    groups: list[Group], study: Study, executor: Executor, earlier: SystemConfig | None, seeds: int
+) -> tuple[list[Group], Layout]:
+    """Each `auto` is decided once for all variants, so that none is favoured."""
+    asked, entries = study.config, [entry for group in groups for entry in group]
+    runs = [expected_runs(entry, seeds) for entry in entries]
+    # Speeds are measured uncompiled, so equal times hold only for runs that are not.
+    sharing = 0 if asked.equal == "time" else min(runs)
+    configs, most_workers = (
+        [entry.config for entry in entries],
+        min(executor.most_workers, sum(runs)),
+    )
+    layout = executor.call(choose_layout, configs, earlier, most_workers, sharing)
+    smallest: dict[Any, int] = {}
+    for entry, fitting in zip(entries, layout.micro_batches, strict=True):
+        smallest[entry.batch_shape] = min(fitting, smallest.get(entry.batch_shape, fitting))
 
-        self.layout = self._lay_out(executor, earlier.get("system"), runs_each)
-        if custom := [entry.config for entry in self.entries if entry.config.user_code]:
-            executor.call(_require_sound, custom)
-        self.timing = Timing(self.entries, self.layout, executor, earlier)
-        self.timing.equalise(study.config.equal)
-        self.notes: list[str] = []
-        # One run more than planned, since a tuning range often has to grow.
-        expected = runs_each + bool(study.tuned_key)
-        if budget_seconds and (note := self.timing.fit_to(budget_seconds, expected)):
-            self.notes.append(note)
+    def placed(entry: Entry) -> Entry:
+        chosen = {f"system.{key}": value for key, value in layout.system}
+        chosen["train.micro_batch"] = smallest[entry.batch_shape]
+        settings = entry.config.settings()
+        return entry.changed(
+            {key: value for key, value in chosen.items() if settings[key] == "auto"}
+        )
 
-    def _lay_out(self, executor: Executor, earlier: SystemConfig | None, runs_each: int) -> Layout:
-        """Each `auto` is decided once for all variants, so that none is favoured."""
-        asked, configs = self.study.config, [entry.config for entry in self.entries]
-        most_workers = min(executor.most_workers, len(configs) * len(self.seeds))
-        # Speeds are measured uncompiled, so equal times hold only for runs that are not.
-        sharing = 0 if asked.equal == "time" else runs_each
-        layout = executor.call(choose_layout, configs, earlier, most_workers, sharing)
-        smallest: dict[Any, int] = {}
-        for entry, fitting in zip(self.entries, layout.micro_batches, strict=True):
-            smallest[entry.batch_shape] = min(fitting, smallest.get(entry.batch_shape, fitting))
-        for entry in self.entries:
-            chosen = {f"system.{key}": value for key, value in layout.system}
-            chosen["train.micro_batch"] = smallest[entry.batch_shape]
-            settings = entry.config.settings()
-            entry.fix({key: value for key, value in chosen.items() if settings[key] == "auto"})
-        typed = {"workers": asked.workers, "group": asked.group}
-        return replace(layout, **{k: v for k, v in typed.items() if v != "auto"})  # type: ignore[arg-type]
-
-    def _run(self, entry: Entry, label: str, changes: Settings) -> PlannedRun:
-        config = entry.resolved(changes)
-        identity = entry.run_id(config)
-        name = re.sub(r"[^A-Za-z0-9]+", "-", f"{entry.label[:50]} {label} {identity}").strip("-")
-        path = self._folders.setdefault(identity, self.folder / "runs" / name)
-        return PlannedRun(path, config, entry.dataset.path, entry.dataset.fingerprint)
-
-    def _first_values(self, entry: Entry) -> list[float]:
-        tune, key, rate = self.study.config.tune, self.study.tuned_key, entry.config.optim.lr
-        if not key:
-            return []
-        return tune[key] if isinstance(tune, dict) else [rate / 2, rate, rate * 2]
-
-    def _tuned(self, entry: Entry, value: float | None) -> Settings:
-        if value is None or not (key := self.study.tuned_key):
-            return {}
-        optim, is_whole = entry.config.optim, isinstance(entry.config.settings()[key], int)
-        changes = {key: round(value) if is_whole else value}
-        if key == "optim.lr" and entry.request.settings.get("optim.min_lr") is not None:
-            changes["optim.min_lr"] = (optim.min_lr or 0) * value / optim.lr  # the same shape
-        return changes
-
-    def runs(self, entry: Entry) -> EntryRuns:
-        by_value: dict[float, PlannedRun] = {}
-
-        def loss_at(value: float) -> float | None:
-            apart = {"train.seed": TUNING_SEED, "train.holdout": "tuning"}
-            try:
-                run = self._run(entry, f"tune {value:g}", self._tuned(entry, value) | apart)
-            except InputError:
-                if value in self._first_values(entry):
-                    raise
-                return math.nan  # the range has grown past what the key allows
-            folder = RunFolder(by_value.setdefault(value, run).path)
-            if not folder.is_finished():
-                return None
-            loss = folder.summary()["val_loss"]
-            return math.nan if loss is None else float(loss)
-
-        found = search(self._first_values(entry), loss_at) if self.study.tuned_key else None
-        tuned = self._tuned(entry, found.best if found else None)
-        seeds = [] if found and found.best is None else self.seeds
-        by_seed = {
-            seed: self._run(entry, f"seed {seed}", tuned | {"train.seed": seed}) for seed in seeds
-        }
-        return EntryRuns(found, dict(sorted(by_value.items())), by_seed)
-
-    def pending(self) -> tuple[list[PlannedRun], list[int]]:
-        """The runs that can start now, and how many each entry still needs."""
-        ready: dict[Path, PlannedRun] = {}
-        left = []
-        for runs in map(self.runs, self.entries):
-            known = [*runs.by_value.values(), *runs.by_seed.values()]
-            own = {run.path: run for run in known if not RunFolder(run.path).is_finished()}
-            ready |= own
-            left.append(len(own) + (0 if runs.by_seed else len(self.seeds)))
-        return list(ready.values()), left
+    typed = {k: v for k, v in (("workers", asked.workers), ("group", asked.group)) if v != "auto"}
+    return [list(map(placed, group)) for group in groups], replace(layout, **typed)  # type: ignore[arg-type]

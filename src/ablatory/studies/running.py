@@ -2,35 +2,37 @@
 
 import sys
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from ablatory.config.loading import Overrides
-from ablatory.config.study import Study
-from ablatory.console import counted, duration, print_table, say, stderr
+from ablatory.config.study import Study, StudySource
+from ablatory.console import say
 from ablatory.data.dataset import Dataset
 from ablatory.errors import AblatoryError, InputError
 from ablatory.files import output_folder, require_own_folder, user_path
-from ablatory.model.cost import cost_of
 from ablatory.report.writing import write_report
-from ablatory.runtime.auto import describe_system
 from ablatory.runtime.interrupts import stop_requests
-from ablatory.studies.entries import Entry, variant_requests
-from ablatory.studies.jobs import Executor, into_jobs
+from ablatory.studies.entries import variant_requests
+from ablatory.studies.jobs import Executor, Job, into_jobs
 from ablatory.studies.local import LocalExecutor
-from ablatory.studies.manifest import describe, read_earlier, write_manifest
-from ablatory.studies.plan import Plan
+from ablatory.studies.manifest import describe_entries, read_earlier, write_manifest
+from ablatory.studies.overview import show_plan
+from ablatory.studies.plan import make_plan
+from ablatory.studies.progress import Progress
 from ablatory.studies.timing import parse_budget
 from ablatory.training.display import StudyDisplay, live_display
 from ablatory.training.request import Data
 
 WORKERS_PAY_AFTER_SECONDS = 10
+SECONDS_BETWEEN_MANIFESTS = 5
 
 
 def study(
-    config: str | Path,
+    config: StudySource,
     *,
     data: Data | Sequence[Data],
     out: str | Path,
@@ -39,7 +41,7 @@ def study(
     budget: str | None = None,
     executor: str = "local",
 ) -> dict[str, Any]:
-    """Compare the variants of a study preset or file. Returns `results.json`.
+    """Compare the variants of a study preset, file or dictionary. Returns `results.json`.
 
     With `plan`, it returns what would be trained, and leaves `out` as it is.
     """
@@ -56,27 +58,28 @@ def study(
                 require_own_folder(folder, "study.json", "study")
             # A cluster's nodes share the working folder, and seldom the temporary one.
             beside = "." if executor == "slurm" else None
-            workspace = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=beside)))
+            scratch = tempfile.TemporaryDirectory(dir=beside, ignore_cleanup_errors=True)
+            workspace = Path(stack.enter_context(scratch))
         stack.enter_context(output_folder(workspace, "study"))
-        runner = stack.enter_context(closing(_executor(executor, spec, workspace)))
-        planned = Plan(spec, sources, folder, workspace, runner, read_earlier(folder), seconds)
-        left = planned.pending()[1]
-        estimate = planned.timing.estimate(left)
-        _show(planned, sum(left), estimate)
+        runner = stack.enter_context(closing(open_executor(executor, spec, workspace)))
+        earlier = read_earlier(folder)
+        planned = make_plan(spec, sources, workspace, runner, earlier, seconds)
+        progress = Progress(planned, folder, earlier.get("looks_taken", {}))
+        progress.pending()
+        show_plan(progress)
         if plan:
-            variants = [describe(planned, entry) for entry in planned.entries]
-            return {"variants": variants, "runs": sum(left), "seconds": estimate}
-        brief = spec.config.workers == "auto" and estimate < WORKERS_PAY_AFTER_SECONDS
+            return {"variants": describe_entries(progress), **progress.work_left()}
         try:
-            _train(planned, runner, 1 if brief else planned.layout.workers)
+            train_all(progress, runner, _Recorder(progress))
             runner.close()
             planned.timing.measure()
         except KeyboardInterrupt:
             runner.close()
+            write_manifest(progress)
             write_report(folder)
             say("Interrupted, and saved. Run the same command again to continue.")
             raise
-        write_manifest(planned)
+        write_manifest(progress)
         results = write_report(folder)
     if not results["best"]:
         raise AblatoryError(
@@ -85,7 +88,7 @@ def study(
     return results
 
 
-def _executor(name: str, spec: Study, folder: Path) -> Executor:
+def open_executor(name: str, spec: Study, folder: Path) -> Executor:
     if name == "local":
         return LocalExecutor(sys.maxsize if spec.config.workers == "auto" else spec.config.workers)
     from ablatory.studies.slurm import SlurmExecutor
@@ -93,59 +96,34 @@ def _executor(name: str, spec: Study, folder: Path) -> Executor:
     return SlurmExecutor(folder, spec.config.slurm)
 
 
-def _train(plan: Plan, executor: Executor, workers: int) -> None:
+class _Recorder:
+    """Keeps `study.json` fresh enough for a report, and says where each look has left things."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress, self.due = progress, 0.0
+        self.looks = self._looks()
+
+    def _looks(self) -> list[int]:
+        return [contest.looked_at for contest in self.progress.contests]
+
+    def __call__(self) -> None:
+        has_looked, self.looks = self.looks != self._looks(), self._looks()
+        if has_looked or time.monotonic() > self.due:
+            write_manifest(self.progress)
+            self.due = time.monotonic() + SECONDS_BETWEEN_MANIFESTS
+
+
+def train_all(progress: Progress, executor: Executor, before_jobs: Callable[[], None]) -> None:
+    plan = progress.plan
+    brief = progress.work_left()["most_seconds"] < WORKERS_PAY_AFTER_SECONDS
+    workers = 1 if brief and plan.study.config.workers == "auto" else plan.layout.workers
     with stop_requests() as stop, live_display(StudyDisplay) as display:
-        while True:
-            write_manifest(plan)
-            runs, left = plan.pending()
-            if not runs:
-                return
-            display.expect(sum(n * e.config.steps for n, e in zip(left, plan.entries, strict=True)))
-            tuning = sum(run.config.train.holdout == "tuning" for run in runs)
-            counts = {"to tune": tuning, "to compare": len(runs) - tuning}
-            say(f"Runs: {', '.join(f'{n} {why}' for why, n in counts.items() if n)}.")
-            jobs = into_jobs(runs, plan.layout.group, workers)
-            executor.run(jobs, workers, stop, display)
 
+        def supply(under_way: Collection[Path]) -> list[Job]:
+            runs = [run for run in progress.pending() if run.path not in under_way]
+            if runs:
+                before_jobs()
+                display.expect(sum(count * entry.config.steps for entry, count in progress.left()))
+            return into_jobs(runs, plan.layout.group, workers)
 
-def _plan_row(entry: Entry) -> list[str]:
-    config = entry.config
-    return [
-        entry.label,
-        f"{cost_of(config.model).params:,}",
-        str(config.model.hidden),
-        f"{config.steps:,}",
-        f"{config.steps * config.tokens_per_step / len(entry.dataset.train):.2f}",
-        ", ".join(entry.aliases),
-    ]
-
-
-def _show(plan: Plan, runs: int, estimate: float) -> None:
-    by_model: dict[str, list[list[str]]] = {}
-    for entry in plan.entries:
-        by_model.setdefault(entry.label, []).append(_plan_row(entry))
-    rows = [  # one per model, with a value for each dataset where they differ
-        [" / ".join(cell) if len(set(cell)) > 1 else cell[0] for cell in zip(*own, strict=True)]
-        for own in by_model.values()
-    ]
-    say(f"Data: {' / '.join(dict.fromkeys(entry.data for entry in plan.entries))}")
-    print_table(["Variant", "Parameters", "FFN", "Steps", "Passes", "Aliases"], rows, stderr)
-    cells = sum(len(entry.cells) for entry in plan.entries)
-    tuned = f", with {plan.study.tuned_key} tuned for each" if plan.study.tuned_key else ""
-    models = counted(len(plan.entries), "distinct model")
-    say(f"{counted(cells, 'cell')}: {models}, on {counted(len(plan.seeds), 'seed')}{tuned}.")
-    layout = plan.layout
-    groups = f", each with up to {layout.group} models in lockstep" * (layout.group > 1)
-    processes = f"{layout.workers} process{'es' * (layout.workers > 1)}{groups}"
-    say(f"Using {describe_system(layout.system)}; {processes}.")
-    has_own_parts = any(entry.config.model.custom_parts for entry in plan.entries)
-    if has_own_parts and layout.system.device.startswith("cuda") and not layout.system.cuda_graph:
-        say("If your modules keep no state in Python, system.cuda_graph=true is much faster.")
-    for note in plan.notes:
-        say(note)
-    longer = " It takes longer if a tuning range has to grow." if tuned else ""
-    say(
-        f"{counted(runs, 'run')} to train, in about {duration(estimate)}.{longer}"
-        if runs
-        else "All trained."
-    )
+        executor.run(supply, workers, stop, display)

@@ -17,7 +17,7 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 from ablatory.console import say
 from ablatory.errors import AblatoryError, InputError
 from ablatory.runtime.interrupts import stop_requests
-from ablatory.studies.jobs import Job, PlannedRun, Result, run_job
+from ablatory.studies.jobs import PlannedRun, Result, Supply, run_job
 from ablatory.training.log import Watcher
 
 POLL_SECONDS = 1
@@ -106,9 +106,8 @@ class SlurmExecutor:
         result: Result = next(self._results(Event()))[1]
         return result
 
-    def run(self, jobs: Sequence[Job], workers: int, stop: Event, watcher: Watcher) -> None:
-        for start in range(0, len(jobs), LARGEST_ARRAY):
-            array = jobs[start : start + LARGEST_ARRAY]
+    def run(self, supply: Supply, workers: int, stop: Event, watcher: Watcher) -> None:
+        while array := supply(())[:LARGEST_ARRAY]:
             self._submit(_train, [[[run.to_json() for run in job]] for job in array], "to train")
             for index, _ in self._results(stop):
                 watcher.advance(sum(run.config.steps for run in array[index]), None)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from ablatory.config.identity import run_id
@@ -10,7 +9,7 @@ from ablatory.config.schema import RunConfig
 from ablatory.console import duration, say
 from ablatory.errors import InputError
 from ablatory.model.cost import cost_of
-from ablatory.studies.entries import Entry
+from ablatory.studies.entries import Entry, Group
 from ablatory.studies.jobs import Executor
 from ablatory.studies.survey import Layout, measure_costs, measure_speeds
 
@@ -31,15 +30,23 @@ def parse_budget(text: str) -> float:
     return seconds
 
 
+def expected_runs(entry: Entry, seeds: int) -> int:
+    """Tuning trains the corners of a cell on each seed, scouts on the first, and repeats a few."""
+    keys = len(entry.axes)
+    return round(2**keys * seeds * 1.15) + 2 * keys if keys else seeds
+
+
 class Timing:
     """What depends on a measurement is stored, or every new attempt would plan other runs."""
 
     def __init__(
-        self, entries: Sequence[Entry], layout: Layout, executor: Executor, earlier: dict[str, Any]
+        self, groups: Sequence[Group], layout: Layout, executor: Executor, earlier: dict[str, Any]
     ) -> None:
-        self.entries, self.layout, self.executor = entries, layout, executor
+        self.layout, self.executor = layout, executor
         self.speeds: dict[str, dict[str, float]] = dict(earlier.get("speeds", {}))
         self.decisions: dict[str, float] = dict(earlier.get("decisions", {}))
+        self._configs = {self._key(entry): entry.config for group in groups for entry in group}
+        self._baselines = {self._key(entry): group[0] for group in groups for entry in group}
         self._rough: dict[str, float] = {}
 
     def _key(self, entry: Entry) -> str:
@@ -51,32 +58,34 @@ class Timing:
         return self.speeds.get(self._key(entry))
 
     def measure(self) -> None:
-        configs = {self._key(entry): entry.config for entry in self.entries}
-        if configs.keys() - self.speeds.keys():  # all again, since only taking turns is fair
+        if self._configs.keys() - self.speeds.keys():  # all again, since only taking turns is fair
             say("Measuring each variant's speed and memory alone.")
-            costs = self.executor.call(measure_costs, list(configs.values()))
-            self.speeds |= dict(zip(configs, costs, strict=True))
+            costs = self.executor.call(measure_costs, list(self._configs.values()))
+            self.speeds |= dict(zip(self._configs, costs, strict=True))
 
     def _tokens_per_second(self, entry: Entry) -> float:
         """Until all are measured, a quick look at the baselines is scaled by FLOPs."""
         if speed := self.speed(entry):
             return speed["tokens_per_second"]
         if not self._rough:
-            baselines = {self._key(e): e.config for e in self.entries if not e.baseline}
+            baselines = {self._key(each): each.config for each in self._baselines.values()}
             rates = self.executor.call(measure_speeds, list(baselines.values()), 1)
             self._rough = dict(zip(baselines, rates, strict=True))
-        baseline = entry.baseline or entry
+        baseline = self._baselines[self._key(entry)]
         return self._rough[self._key(baseline)] * _flops(baseline) / _flops(entry)
 
-    def estimate(self, runs_left: Sequence[int]) -> float:
-        """Seconds for so many more runs of each entry."""
-        left = [(entry, runs) for entry, runs in zip(self.entries, runs_left, strict=True) if runs]
-        if not left:
-            return 0.0
-        total = sum(runs * self._run_seconds(entry) for entry, runs in left)
-        longest = max(self._run_seconds(entry) for entry, _ in left)
-        compiling = SECONDS_TO_COMPILE * len(left) * bool(self.layout.system.compile)
-        return SECONDS_TO_START + compiling + max(total / self.layout.workers, longest)
+    def work(self, runs: Sequence[tuple[Entry, int]]) -> float:
+        """Seconds for so many runs of each entry, once all has started."""
+        left = [(self._run_seconds(entry), count) for entry, count in runs if count]
+        total = sum(seconds * count for seconds, count in left) / self.layout.workers
+        return max([total, *(seconds for seconds, _ in left)])
+
+    def start_up(self, entries: Sequence[Entry]) -> float:
+        compiling = SECONDS_TO_COMPILE * len(entries) * bool(self.layout.system.compile)
+        return SECONDS_TO_START + compiling if entries else 0
+
+    def estimate(self, runs: Sequence[tuple[Entry, int]]) -> float:
+        return self.start_up([entry for entry, count in runs if count]) + self.work(runs)
 
     def _run_seconds(self, entry: Entry) -> float:
         config = entry.config
@@ -85,53 +94,62 @@ class Timing:
         return SECONDS_PER_RUN + tokens / self._tokens_per_second(entry)
 
     def _decided(self, entry: Entry, question: str, decide: Callable[[], float]) -> float:
-        key = run_id(entry.config, f"{entry.dataset.fingerprint} {question}")
+        key = entry.run_id(question)
         if key not in self.decisions:
             self.measure()
             self.decisions[key] = decide()
         return self.decisions[key]
 
-    def equalise(self, equal: str) -> None:
+    def equalised(self, group: Group, equal: str) -> Group:
         """Entries come with equal tokens. Turn that into equal FLOPs or equal time."""
-        for entry in self.entries:
-            if equal == "tokens" or not entry.baseline or entry.sets_own_length:
-                continue
-            share = _flops(entry.baseline) / _flops(entry)
-            if equal == "time":
-                question = f"speed against {self._key(entry.baseline)}"
-                share = self._decided(entry, question, partial(self._relative_speed, entry))
-            entry.fix({"train.steps": max(1, round(entry.config.steps * share))})
+        baseline, *rivals = group
 
-    def _relative_speed(self, entry: Entry) -> float:
-        return self._tokens_per_second(entry) / self._tokens_per_second(entry.baseline or entry)
+        def share(entry: Entry) -> float:
+            if equal == "tokens" or entry.sets_own_length:
+                return 1
+            if equal == "flops":
+                return _flops(baseline) / _flops(entry)
+            return self._decided(
+                entry,
+                f"speed against {self._key(baseline)}",
+                lambda: self._tokens_per_second(entry) / self._tokens_per_second(baseline),
+            )
 
-    def fit_to(self, seconds: float, runs_each: int) -> str | None:
-        """Shorten every run alike, and say how. Seeds and tuning stay, for fairness."""
-        lengths = [entry.config.steps for entry in self.entries]
+        return [baseline, *(_scaled(entry, share(entry)) for entry in rivals)]
 
-        def shorten(share: float) -> None:
-            for entry, steps in zip(self.entries, lengths, strict=True):
-                entry.fix({"train.steps": max(1, round(steps * share))})
+    def fitted(
+        self, groups: list[Group], seconds: float, seeds: int
+    ) -> tuple[list[Group], list[str]]:
+        """Every run shortened alike, so that `seeds` fit, and a note that says so."""
+        entries = [entry for group in groups for entry in group]
+
+        def estimate(share: float) -> float:
+            return self.estimate([(_scaled(e, share), expected_runs(e, seeds)) for e in entries])
 
         def fitting_share() -> float:
-            share, least = 1.0, FEWEST_STEPS / min(lengths)
-            while (estimate := self.estimate([runs_each] * len(lengths))) > seconds:
+            share, least = 1.0, FEWEST_STEPS / min(entry.config.steps for entry in entries)
+            while (needed := estimate(share)) > seconds:
                 if share <= least:
                     raise InputError(
-                        f"Even at {self.entries[0].config.steps} steps a run, this study takes "
-                        f"about {duration(estimate)}. Raise --budget, or set fewer seeds or "
-                        "tune=none."
+                        f"Even at {_scaled(entries[0], share).config.steps} steps a run, this "
+                        f"study takes about {duration(needed)}. Raise --budget, or set fewer "
+                        "seeds or tune=none."
                     )
-                shorten(share := max(share * min(0.97, seconds / estimate), least))
+                share = max(share * min(0.97, seconds / needed), least)
             return share
 
-        shorten(share := self._decided(self.entries[0], f"share in {seconds}", fitting_share))
-        if share == 1:
-            return None
-        return (
-            f"To fit {duration(seconds)}, runs were shortened from {lengths[0]:,} to "
-            f"{self.entries[0].config.steps:,} steps."
+        share = self._decided(entries[0], f"share in {seconds}", fitting_share)
+        self.measure()  # whether more seeds fit must not rest on a rough look
+        fitted = [[_scaled(entry, share) for entry in group] for group in groups]
+        note = (
+            f"To fit {duration(seconds)}, runs were shortened from {entries[0].config.steps:,} to "
+            f"{fitted[0][0].config.steps:,} steps."
         )
+        return fitted, [note] * (share < 1)
+
+
+def _scaled(entry: Entry, share: float) -> Entry:
+    return entry.changed({"train.steps": max(1, round(entry.config.steps * share))})
 
 
 def _flops(entry: Entry) -> int:

@@ -1,18 +1,19 @@
 import math
 import random
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from ablatory.analysis.looks import Looks
 from ablatory.analysis.sizes import fit_power_law
 from ablatory.analysis.statistics import (
     behind_the_best,
     compare,
     holm,
     paired_differences,
-    seeds_needed,
 )
 
 MARGIN = 0.005
@@ -125,7 +126,7 @@ def test_a_clear_winner_stands_alone():
 @pytest.mark.parametrize("gap", [0.0, 0.012, 0.03])
 def test_the_seeds_needed_settle_about_four_studies_in_five(gap):
     rng, spread = random.Random(0), 0.02
-    seeds = seeds_needed([gap - spread, gap, gap + spread], MARGIN, family=1)
+    seeds = compare([by_seed(gap - spread, gap, gap + spread)], MARGIN)[0].seeds_needed
     settled = [
         compare([by_seed(*(rng.gauss(gap, spread) for _ in range(seeds)))], MARGIN)[0].verdict
         != "unclear"
@@ -135,7 +136,28 @@ def test_the_seeds_needed_settle_about_four_studies_in_five(gap):
 
 
 def test_no_number_of_seeds_shows_equality_without_a_margin():
-    assert seeds_needed([-0.01, 0.0, 0.01], margin=0.0, family=1) is None
+    assert compare([by_seed(-0.01, 0.0, 0.01)], margin=0.0)[0].seeds_needed is None
+
+
+@pytest.mark.parametrize("text_luck", [0, 0.03])
+def test_the_interval_covers_the_luck_of_the_held_out_text(text_luck):
+    rng, studies, missed, errors = np.random.default_rng(0), 400, 0, []
+    for _ in range(studies):
+        blocks = rng.normal(0, text_luck, 32) + rng.normal(0, 0.02, (8, 32))
+        [result] = compare([by_seed(*np.c_[blocks.mean(axis=1), blocks])], MARGIN)
+        missed += not result.ci[0] < 0 < result.ci[1]
+        errors.append(result.text_error)
+    assert stats.binomtest(missed, studies, 0.05, alternative="greater").pvalue > 0.01
+    assert np.mean(errors) == pytest.approx(text_luck / 32**0.5, abs=5e-4)
+
+
+@given(st.lists(st.tuples(st.integers(1, 1000), st.booleans()), max_size=6))
+def test_no_history_of_raised_limits_spends_more_than_the_whole(attempts):
+    looks = Looks()
+    for seeds, staged in attempts:
+        before, looks = looks, looks.extended(seeds, staged)
+        assert before.shares.items() <= looks.shares.items()
+    assert sum(looks.shares.values()) < 1 and all(share > 0 for share in looks.shares.values())
 
 
 def test_power_law_agrees_with_scipy():

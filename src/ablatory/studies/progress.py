@@ -1,0 +1,186 @@
+"""A plan under way: the run folder of each trial, and what the policy wants next."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ablatory.analysis.looks import Looks
+from ablatory.errors import InputError
+from ablatory.model.cost import cost_of
+from ablatory.privacy import without_folders
+from ablatory.runs import study_records
+from ablatory.runs.records import Run
+from ablatory.runs.study_records import Change, finished_run
+from ablatory.studies.entries import Entry, Group
+from ablatory.studies.fairness import unasked
+from ablatory.studies.jobs import PlannedRun
+from ablatory.studies.plan import Plan
+from ablatory.studies.policy import Contender, Contest, together
+from ablatory.studies.timing import expected_runs
+from ablatory.studies.tuning import Trial
+
+_IMPOSSIBLE = Run.model_construct(status="diverged")  # tuning went past what a key allows
+
+
+class RunFolders:
+    """Folders are found by their id, so renaming a variant repeats nothing."""
+
+    def __init__(self, study: Path) -> None:
+        self.runs = study / "runs"
+        self.by_id = {path.name[-12:]: path for path in self.runs.glob("*")}
+
+    def planned(self, entry: Entry, label: str) -> PlannedRun:
+        identity = entry.run_id()
+        name = re.sub(r"[^A-Za-z0-9]+", "-", f"{entry.label[:50]} {label} {identity}").strip("-")
+        path = self.by_id.setdefault(identity, self.runs / name)
+        return PlannedRun(path, entry.config, entry.dataset.path, entry.dataset.fingerprint)
+
+
+class Trainee(Contender):
+    """A contender whose trials are real runs."""
+
+    def __init__(self, entry: Entry, group: Group, folders: RunFolders) -> None:
+        # Untuned variants leave the tuning text out too, so that all see the same batches.
+        holdout = "both" if any(each.axes for each in group) else "val"
+        self.source, self.folders = entry.changed({"train.holdout": holdout}), folders
+        self.runs: dict[Trial, PlannedRun] = {}
+        self._finished: dict[Trial, Run | None] = {}
+        config = self.source.config
+        cost, tokenizer = cost_of(config.model), entry.dataset.tokenizer
+        record = study_records.Entry(
+            name=entry.name,
+            aliases=[twin.name for twin in entry.twins],
+            data=entry.data,
+            size=entry.size,
+            params=cost.params,
+            ffn_hidden=config.model.hidden,
+            flops_per_token=cost.flops_per_token,
+            steps=config.steps,
+            settings=without_folders(entry.own_settings),
+            matched=_changes(entry.matched),
+            unasked=_changes(unasked(entry, group[0])),
+            tokenizer=tokenizer.fingerprint if tokenizer else None,
+            seed_offset=config.train.seed_offset,
+            runs={},
+        )
+        super().__init__(record, entry.axes, self._result)
+
+    def _result(self, trial: Trial) -> Run | None:
+        if trial not in self._finished:
+            label = " at ".join([f"seed {trial.seed}", *(f"{value:g}" for value in trial.values)])
+            entry = self.source.tuned_to(trial.values).changed({"train.seed": trial.seed})
+            try:
+                self.runs[trial] = self.folders.planned(entry, label)
+            except InputError:
+                if trial == next(iter(self.search.trials)):
+                    raise
+                self._finished[trial] = _IMPOSSIBLE
+        if not self._finished.get(trial):
+            self._finished[trial] = finished_run(self.runs[trial].path)
+        return self._finished[trial]
+
+    def runs_left(self, seeds: int) -> int:
+        """About how many more it needs to have so many seeds."""
+        waiting = sum(run is None for run in self._finished.values())
+        if len(self.search.chosen) >= seeds:
+            return waiting
+        return max(waiting, expected_runs(self.source, seeds) - len(self._finished) + waiting)
+
+    def described(self) -> dict[str, Any]:
+        search, keys = self.search, [axis.key for axis in self.source.axes]
+        paths = {trial: f"runs/{run.path.name}" for trial, run in self.runs.items()}
+        tuned = search.recommended() if search.chosen else {}
+        tuning = [
+            {
+                "value": trial.values[0],
+                "values": dict(zip(keys, trial.values, strict=True)),
+                "seed": trial.seed,
+                "run": path,
+            }
+            for trial, path in paths.items()
+            if keys
+        ]
+        own_rate = None if "optim.lr" in keys else self.source.config.optim.lr
+        return self.entry.model_dump() | {
+            "lr": tuned.get("optim.lr", own_rate),
+            "tuning": tuning,
+            "tuned": tuned,
+            "tuned_value": next(iter(tuned.values()), None),
+            "tuning_at_edge": search.at_edge,
+            "seeds": list(self.seeds),
+            "runs": {str(seed): paths[t] for seed, t in search.chosen.items() if t in paths},
+        }
+
+
+def _changes(pairs: Mapping[str, tuple[Any, Any]]) -> list[Change]:
+    shown = without_folders({key: list(pair) for key, pair in pairs.items()})
+    return [Change(key=key, before=before, after=after) for key, (before, after) in shown.items()]
+
+
+class Progress:
+    def __init__(
+        self, plan: Plan, folder: Path, looks_taken: Mapping[str, dict[int, float]]
+    ) -> None:
+        """Looks count against the baseline that they were taken with, which the keys name."""
+        self.plan, self.folder, self._earlier_looks = plan, folder, dict(looks_taken)
+        folders, staged = RunFolders(folder), plan.study.is_staged
+        self.trainees = [
+            [Trainee(entry, group, folders) for entry in group] for group in plan.groups
+        ]
+        self._names = [trainees[0].source.run_id() for trainees in self.trainees]
+        self.contests = [
+            Contest(
+                list(trainees),
+                plan.seeds,
+                staged,
+                plan.study.config.margin,
+                Looks(looks_taken.get(name, {})).extended(len(plan.seeds), staged),
+                partial(self._affords, group),
+            )
+            for name, group, trainees in zip(self._names, plan.groups, self.trainees, strict=True)
+        ]
+        self._wanted = together(contest.wanted() for contest in self.contests)
+
+    def pending(self) -> list[PlannedRun]:
+        """The runs that the policy is waiting for. None are left when the study is over."""
+        wanted = next(self._wanted, [])
+        runs = (each.runs[trial] for each, trial in wanted if isinstance(each, Trainee))
+        return list({run.path: run for run in runs}.values())
+
+    def left(self, at_most: bool = False) -> list[tuple[Entry, int]]:
+        """About how many runs each entry needs to finish its stage, or else to reach the last."""
+        return [
+            (each.source, each.runs_left(len(self.plan.seeds if more else each.seeds)))
+            for contest, trainees in zip(self.contests, self.trainees, strict=True)
+            for more in [at_most and not contest.is_over]
+            for each in trainees
+        ]
+
+    def work_left(self) -> dict[str, Any]:
+        now, most = self.left(), self.left(at_most=True)
+        return {
+            "runs": sum(runs for _, runs in now),
+            "seconds": self.plan.timing.estimate(now),
+            "most_runs": sum(runs for _, runs in most),
+            "most_seconds": self.plan.timing.estimate(most),
+        }
+
+    def looks_taken(self) -> dict[str, dict[int, float]]:
+        taken = dict(self._earlier_looks)
+        for name, contest in zip(self._names, self.contests, strict=True):
+            taken[name] = taken.get(name, {}) | contest.looks.up_to(contest.looked_at).shares
+        return taken
+
+    def _affords(self, group: Group, seeds: list[int]) -> bool:
+        """By estimates and not by the clock, so that a second attempt stops where the first did."""
+        plan = self.plan
+        if not plan.budget_seconds:
+            return True
+        own, whole = (plan.timing.work([(e, 1) for e in part]) for part in (group, plan.entries))
+        runs = [(entry, expected_runs(entry, n)) for entry, n in zip(group, seeds, strict=True)]
+        return (
+            plan.timing.work(runs) * whole / own + plan.timing.start_up(plan.entries)
+            <= plan.budget_seconds
+        )
