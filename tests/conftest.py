@@ -10,6 +10,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def _draw_only_where_it_is_tested(request, monkeypatch):
+    """A report's figures take a second, and most tests that write one look at its numbers."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("ablatory.report.figures._draw", lambda *_: ["<svg></svg>"])
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Real books and PDFs, kept outside the project."""

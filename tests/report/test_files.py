@@ -4,20 +4,24 @@ import csv
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from lxml import etree, html
 from markdown_it import MarkdownIt
+from matplotlib.text import Text
 
 from ablatory.errors import InputError
+from ablatory.files import write_text
 from ablatory.privacy import without_folders
 from ablatory.report.history import gap_between, read_curves
 from ablatory.report.loss_curve import write_loss_curve
-from ablatory.report.terminal import print_results
+from ablatory.report.terminal import print_results, standing
 from ablatory.report.writing import write_report
 
 PAIR = {"base": [4.0, 4.1, 4.2], "other": [3.9, 4.01, 4.1]}
 REPORT_FILES = ("results.json", "results.csv", "results.md", "differences.svg", "report.html")
+REPORT_FILES += ("results.tex", "methods.tex", "study.yaml")
 MARKUP = [
     '</svg></pre><script>alert("x")</script>',
     "a|b *c* _d_ `e` [f](http://g) ![h](i) &amp; \\",
@@ -29,19 +33,22 @@ def with_names(make_study, names):
     return make_study({name: [4 + index, 4.1 + 1.01 * index] for index, name in enumerate(names)})
 
 
+@pytest.mark.draws
 def test_names_stay_text_in_html_svg_markdown_and_the_terminal(make_study, capsys):
     folder = with_names(make_study, MARKUP)
     print_results(write_report(folder))
     page = html.fromstring((folder / "report.html").read_bytes())
     markdown = MarkdownIt("commonmark").enable("table").render((folder / "results.md").read_text())
     for document in (page, html.fromstring(markdown)):
-        assert not document.xpath("//script | //a | //img | //em | //ol")
+        assert not document.xpath("//script | //a[not(parent::nav)] | //img | //em | //ol")
         assert set(MARKUP) <= {cell.text_content() for cell in document.iter("td")}
-    assert set(MARKUP) <= set(etree.parse(folder / "differences.svg").getroot().itertext())
+    drawn = "".join("".join(etree.parse(folder / "differences.svg").xpath("//text()")).split())
+    assert all("".join(name.split()) in drawn for name in MARKUP)
     printed = capsys.readouterr().out
     assert all(name in printed for name in MARKUP)
 
 
+@pytest.mark.draws
 def test_control_characters_reach_no_output(make_study, capsys):
     folder = with_names(make_study, ["a\x1b[2J\x00\r", "b\u202e\ufffe\nc"])
     print_results(write_report(folder))
@@ -112,6 +119,7 @@ def test_no_local_path_leaks_into_a_report(make_study, tmp_path):
     assert "init_from: start" in (folder / "report.html").read_text()
 
 
+@pytest.mark.draws
 def test_a_sampled_loss_is_labelled_everywhere(make_study):
     sampled = {"run": {"val_sampled": True}}
     folder = make_study([{"name": name, "losses": each} | sampled for name, each in PAIR.items()])
@@ -179,7 +187,8 @@ def test_a_folder_of_something_else_is_refused(tmp_path):
     ("loss", "changes", "words"),
     [
         (4.0, {}, "Held-out loss is 4.0000 nats after 60 steps."),
-        (4.0, {"best_val_loss": 3.5, "best_step": 12}, "lowest at step 12"),
+        (4.0, {"best_val_loss": 3.5, "best_step": 12}, "overfitted: held-out loss was lowest at"),
+        (4.0, {"train_loss": 2.5, "passes": 9.0}, "overfitting: after 9 passes"),
         ("diverged", {}, "diverged at step 30 of 60"),
         ("running", {"val_loss": None, "train_loss": None, "sample": None}, "no held-out loss"),
     ],
@@ -188,7 +197,7 @@ def test_a_run_has_a_report_in_every_state(make_run, loss, changes, words):
     folder = make_run(loss, **changes)
     assert write_report(folder) == json.loads((folder / "run.json").read_text())
     assert words in (folder / "report.html").read_text()
-    etree.parse(folder / "loss.svg")
+    assert ("overfit" in (folder / "report.html").read_text()) == ("overfit" in words)
 
 
 def write_losses(folder, losses):
@@ -222,7 +231,7 @@ def test_runs_of_different_lengths_are_compared_at_the_same_share_of_training():
 def test_the_loss_curve_imports_nothing_heavy():
     check = (
         "import sys, ablatory.report.loss_curve;"
-        "print(*{'torch', 'numpy', 'scipy', 'jinja2'} & set(sys.modules))"
+        "print(*{'torch', 'matplotlib', 'scipy', 'jinja2'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == ""
 
@@ -252,14 +261,93 @@ def test_96_entries_fit_one_chart_and_one_screen(make_study, capsys):
     ]
     entries[1]["losses"] = ["diverged", None]
     folder = make_study(entries)
-    print_results(write_report(folder))
-    chart = etree.parse(folder / "differences.svg").getroot()
-    assert int(chart.get("height")) < int(chart.get("width")) <= 840
-    assert len(chart.xpath("//*[@class='line interval better']")) == 6 * 12 - 1
-    assert len(chart.xpath("//*[@class='line interval worse']")) == 12
-    assert {*"abcdSML", "1 diverged"} <= set(chart.itertext())
+    print_results(result := write_report(folder))
+    chart = result.figures()["differences"]
+    assert chart.get_figheight() < chart.get_figwidth() <= 7.5
+    marks = [line.get_marker() for axes in chart.axes for line in axes.lines]
+    assert (marks.count("v"), marks.count("^")) == (6 * 12 - 1, 12)
+    assert {*"abcdSML", "1 diverged"} <= {text.get_text() for text in chart.findobj(Text)}
     printed = capsys.readouterr().out.splitlines()
     assert len(printed) < 50
     counts = [words[2:6] for words in map(str.split, printed) if words[:1] == ["v0.1"]]
     assert counts == [["11", "0", "0", "1"]]
     assert "| v-0.7 | 0 | 0 | 0 | 12 | 0 | +0.7003 |" in (folder / "results.md").read_text()
+
+
+def test_no_report_quotes_a_prompt_and_a_private_one_names_no_document(make_study):
+    entries = [{"name": n, "losses": each, "data": "diary"} for n, each in PAIR.items()]
+    command = "ablatory study ffn --data diary.pdf"
+    folder = make_study(entries, command=command, notes=["diary is short."])
+    run, secrets = folder / "runs" / "0-0", ("of corn", "smith.txt", "diary", "books")
+
+    def written(**options):
+        write_report(folder, **options)
+        write_report(run, **options)
+        files = [run / "report.html", *(folder / name for name in REPORT_FILES)]
+        return "".join(file.read_text() for file in files)
+
+    usual, private = written(), written(private=True)
+    assert "The price" not in usual + private
+    assert [secret for secret in secrets if secret in usual] == list(secrets)
+    assert [secret for secret in secrets if secret in private] == []
+    assert "other beats base" in private and "document 1" in private
+
+
+def test_a_renamed_document_has_one_name(make_study):
+    folder = make_study(PAIR)
+    for variant in "01":  # the last seed was added after the rename
+        file = folder / "runs" / f"{variant}-2" / "run.json"
+        file.write_text(file.read_text().replace("smith.txt", "wealth.txt"))
+    gaps = write_report(folder)["variants"][0]["documents"]
+    assert gaps["count"] == 2
+    assert {gaps["best"]["source"], gaps["worst"]["source"]} == {"wealth.txt", "mill.txt"}
+
+
+def test_two_writers_of_one_file_do_not_disturb_each_other(tmp_path):
+    def write(letter):
+        for _ in range(40):
+            write_text(tmp_path / "loss.svg", letter * 5000)
+            assert (tmp_path / "loss.svg").read_text() in ("a" * 5000, "b" * 5000)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write, "ab"))
+    assert [path.name for path in tmp_path.iterdir()] == ["loss.svg"]
+
+
+def test_the_standing_has_a_line_for_each_variant_and_writes_nothing(make_study):
+    folder = make_study(PAIR | {"late": [None] * 3, "lost": ["diverged", None, None]})
+    before = set(folder.rglob("*"))
+    lines = {line.split()[0]: " ".join(line.split()[1:]) for line in standing(folder).splitlines()}
+    assert lines["other"].startswith("-0.0967 [") and lines["other"].endswith("3 seeds")
+    assert lines["late"].startswith("not run yet") and lines["lost"].startswith("1 diverged")
+    assert set(folder.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("slope", "words"),
+    [
+        (-0.02, "other gains on base as the model grows, by 0.0200 nats each time"),
+        (0.02, "other loses ground on base as the model grows, by 0.0200 nats each time"),
+        (0, "No difference from base is shown to change"),
+    ],
+)
+def test_across_sizes_is_answered_in_a_sentence(make_study, slope, words):
+    entries = [
+        {"name": name, "size": f"s{n}", "params": 1000 * 2**n, "losses": losses}
+        for n in range(3)
+        for name, losses in {
+            "base": [4.0] * 5,
+            "other": [3.9 + (slope + 0.0001 * seed) * n for seed in range(-2, 3)],
+        }.items()
+    ]
+    folder = make_study(entries)
+    write_report(folder)
+    for name in ("report.html", "results.md"):
+        assert words in (folder / name).read_text()
+
+
+def test_a_study_file_of_the_users_own_is_left_alone(make_study):
+    folder = make_study(PAIR)
+    (folder / "study.yaml").write_text("# mine\n")
+    write_report(folder)
+    assert (folder / "study.yaml").read_text() == "# mine\n"

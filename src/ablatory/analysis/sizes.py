@@ -4,8 +4,9 @@ import math
 from itertools import pairwise
 from statistics import correlation, linear_regression
 
-from ablatory.analysis.results import Comparison, PowerLaw, SizeTrend, Variant
+from ablatory.analysis.results import Comparison, PowerLaw, Results, SizeTrend, Variant
 from ablatory.analysis.statistics import ALPHA, BySeed, compare, t_quantile, withhold
+from ablatory.analysis.wording import UNITS, listed
 
 FEWEST_SIZES = 3
 SMALLEST_SPAN = 4
@@ -85,3 +86,33 @@ def fit_power_law(params: list[int], losses: list[float]) -> PowerLaw | str:
         exponent_ci=[-slope - reach, -slope + reach],
         r_squared=r_squared,
     )
+
+
+def sizes_answer(results: Results) -> str:
+    """Whether the differences from the baseline depend on the model's size."""
+    trends = [(each, slope) for each in results.size_trends if (slope := each.gap_per_doubling)]
+    if not trends:
+        return "No variant has been compared with the baseline at two sizes."
+    several = len({trend.data for trend, _ in trends}) > 1
+    sentences = []
+    for verdict, words in (
+        ("better", ("gains", "gain")),
+        ("worse", ("loses ground", "lose ground")),
+    ):
+        found = [(trend, slope) for trend, slope in trends if slope.verdict == verdict]
+        if not found:
+            continue
+        names = list(dict.fromkeys(trend.name for trend, _ in found))
+        rates = sorted(abs(slope.delta or 0) for _, slope in found)
+        span = " to ".join(dict.fromkeys(f"{rate:.4f}" for rate in (rates[0], rates[-1])))
+        possible = sum(trend.name in names for trend, _ in trends)
+        sentences.append(
+            f"{listed(names)} {words[len(names) > 1]} on {results.baseline} as the model grows, by "
+            f"{span} {UNITS[found[0][0].metric]} each time its parameters double"
+            + (f" (in {len(found)} of {possible} cases over the datasets)." if several else ".")
+        )
+    if not sentences:
+        return f"No difference from {results.baseline} is shown to change with the model's size."
+    if any(slope.verdict not in ("better", "worse") for _, slope in trends):
+        sentences.append("No other difference is shown to change with size.")
+    return " ".join(sentences)

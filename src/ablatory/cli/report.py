@@ -10,6 +10,9 @@ from ablatory.cli.common import JsonFlag, print_json
 
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study folder or a run folder.")],
+    private: Annotated[
+        bool, typer.Option("--private", help="Leave out samples, and the names of documents.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Write the report of a study or a run, finished or not. It trains nothing."""
@@ -17,7 +20,7 @@ def report(
     from ablatory.report.terminal import print_results
     from ablatory.report.writing import write_report
 
-    content = write_report(folder)
+    content = write_report(folder, private=private)
     if as_json:
         print_json(content)
     elif "variants" in content:

@@ -7,8 +7,8 @@ import numpy as np
 
 from ablatory.config.schema import RunConfig
 from ablatory.errors import AblatoryError
-from ablatory.files import write_text
-from ablatory.report.charts.lines import Axes, Series, line_chart
+from ablatory.report.charts import Plot, Series
+from ablatory.report.figures import write_picture
 from ablatory.training.display import RunDisplay, live_display
 from ablatory.training.feed import Feed
 from ablatory.training.starting import starting_model
@@ -41,13 +41,13 @@ def range_test(config: RunConfig, feed: Feed, plot: Path) -> dict[str, Any]:
     # stretch is the guide. A trained model's loss is flat from the first, and only its end tells.
     flat = rates[smoothed <= smoothed.min() + FLAT_SHARE * (smoothed[0] - smoothed.min())]
     suggested = float(f"{flat[-1] / 10 if config.train.init_from else flat[0]:.1e}")
+    marker = [(suggested, min(losses)), (suggested, max(losses))]
     series = [
-        Series(list(zip(RATES.tolist(), losses, strict=False)), "neutral faint", "batches"),
-        Series(list(zip(rates.tolist(), smoothed.tolist(), strict=True)), "c0", "smoothed"),
-        Series([(suggested, min(losses)), (suggested, max(losses))], "c1 dashed", "suggested"),
+        Series("batches", list(zip(RATES.tolist(), losses, strict=False)), "faint"),
+        Series("smoothed", list(zip(rates.tolist(), smoothed.tolist(), strict=True))),
+        Series(f"suggested: {suggested:g}", marker, "orange", line="--"),
     ]
-    chart = line_chart(series, Axes("learning rate", "loss, nats", log_x=True), 720, 360)
-    write_text(plot, chart.standalone())
+    write_picture(plot, Plot("learning rate", "loss, nats", series, log_x=True))
     return {
         "suggested_lr": suggested,
         "plot": str(plot),

@@ -42,29 +42,30 @@ def _csv_row(variant: Variant, tied: bool) -> dict[str, Any]:
 def _csv_cell(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    text = " ".join(printable(value).split())
     # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
-    parts = text.split(";")
+    parts = tables.one_line(value).split(";")
     return ";".join(
         f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts
     )
 
 
-def to_csv(results: Results) -> str:
-    rows = [
+def csv_text(rows: list[dict[str, Any]]) -> str:
+    text = io.StringIO()
+    lines = [*rows[:1], *(row.values() for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, line) for line in lines)
+    return text.getvalue()
+
+
+def result_rows(results: Results) -> list[dict[str, Any]]:
+    return [
         _csv_row(variant, variant.name in group.tied_with_best)
         for group, variants in results.by_group()
         for variant in variants
     ]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    writer.writerows(map(_csv_cell, row.values()) for row in rows)
-    return text.getvalue()
 
 
 def _escaped(text: str) -> str:
-    text = _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+    text = _MARKUP.sub(r"\\\g<0>", tables.one_line(text))
     return _LIST_MARKER.sub(r"\1\\", text)
 
 
@@ -82,7 +83,7 @@ def _code_block(text: str) -> str:
     return f"{fence}\n{printable(text)}\n{fence}"
 
 
-def to_markdown(results: Results) -> str:
+def to_markdown(results: Results, methods: str, sizes_answer: str) -> str:
     def section(heading: str, table: tables.Table) -> list[str]:
         return [heading, _markdown_table(table)] if table else []
 
@@ -101,8 +102,8 @@ def to_markdown(results: Results) -> str:
         blocks += section("### Size and cost", tables.costs(variants, results.tuned_key))
         blocks += section("### Which factors matter", tables.effects(group))
         blocks += section("### Across held-out documents", tables.documents(variants))
-    blocks += section("## Across sizes", tables.sizes(results))
+    blocks += section(f"## Across sizes\n\n{_escaped(sizes_answer)}", tables.sizes(results))
     versions = wording.pairs(results.versions)
-    blocks += ["## To repeat it", _code_block(results.command)]
+    blocks += ["## Methods", _escaped(methods), "## To repeat it", _code_block(results.command)]
     blocks.append(_escaped("; ".join(filter(None, [results.hardware, versions]))))
     return "\n\n".join(filter(None, blocks)) + "\n"

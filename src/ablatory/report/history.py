@@ -1,9 +1,10 @@
 """A run's `metrics.jsonl`, thinned to as many points as a chart can show."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from ablatory.files import damaged
 from ablatory.runs.folder import RunFolder
@@ -12,8 +13,6 @@ MOST_POINTS = 300
 _HUGE = 1e40  # beyond float32, so as good as infinite
 
 Curve = list[tuple[float, float]]
-Band = list[tuple[float, float, float]]
-"""(step, lowest, highest)"""
 
 
 def read_curves(folder: Path, *keys: str, finished_at: int = 0) -> list[Curve]:
@@ -46,8 +45,8 @@ def _thinned(points: Curve) -> Curve:
     ]
 
 
-def across_seeds(curves: Sequence[Curve]) -> tuple[Curve, Band]:
-    """The mean of the seeds' curves, and their range, at the steps that all of them share."""
+def across_seeds(curves: Sequence[Curve]) -> tuple[Curve, Curve]:
+    """The mean of the seeds' curves, and their (lowest, highest), at the steps that all share."""
     by_step: dict[float, list[float]] = {}
     for curve in curves:
         for step, value in curve:
@@ -55,7 +54,7 @@ def across_seeds(curves: Sequence[Curve]) -> tuple[Curve, Band]:
     shared = [(step, values) for step, values in by_step.items() if len(values) == len(curves)]
     return (
         [(step, sum(values) / len(values)) for step, values in shared],
-        [(step, min(values), max(values)) for step, values in shared],
+        [(min(values), max(values)) for _, values in shared],
     )
 
 
@@ -63,16 +62,6 @@ def gap_between(curve: Curve, reference: Curve) -> Curve:
     """`curve` minus `reference` at the same share of training, since their lengths may differ."""
     if not curve or not reference:
         return []
-    steps = [step for step, _ in reference]
-    gaps = []
-    for step, value in curve:
-        at = step * steps[-1] / curve[-1][0]
-        index = min(bisect_left(steps, at), len(steps) - 1)
-        after, level = reference[index]
-        if after > at:
-            if index == 0:
-                continue
-            before, earlier = reference[index - 1]
-            level += (earlier - level) * (after - at) / (after - before)
-        gaps.append((step, value - level))
-    return gaps
+    steps, levels = zip(*reference, strict=True)
+    points = [(step, value, step * steps[-1] / curve[-1][0]) for step, value in curve]
+    return [(x, y - float(np.interp(at, steps, levels))) for x, y, at in points if at >= steps[0]]

@@ -5,15 +5,30 @@ from dataclasses import dataclass
 from ablatory.analysis import wording
 from ablatory.analysis.results import Advice, Comparison, Group, Results, SizeTrend, Variant
 from ablatory.analysis.tallies import Tally, contrast_tallies, variant_tallies
+from ablatory.console import printable
 from ablatory.privacy import without_folders
 from ablatory.runs.records import Run
 
 MOST_DOCUMENTS = 30
 _VERDICTS = ("better", "same", "worse", "unclear")
 _TEXT_COLUMNS = {"variant", "verdict", "note", "factor", "matters", "contrast", "data"}
-_TEXT_COLUMNS |= {"situation", "use", "why", "setting", "trend", "power law", "also called"}
-_TEXT_COLUMNS |= {"document", "best document", "worst document", "lowest loss"}
+_TEXT_COLUMNS |= {
+    "situation",
+    "use",
+    "why",
+    "setting",
+    "trend",
+    "power law",
+    "also called",
+    "what it sets",
+}
+_TEXT_COLUMNS |= {"document", "best document", "worst document", "lowest loss", "loss (seed)"}
 _TEXT_COLUMNS |= {"quality first", "short of time", "short of memory", "smallest model"}
+
+
+def one_line(text: str) -> str:
+    """Also without the two characters that XML forbids and a terminal does not."""
+    return " ".join(printable(text).replace("\ufffe", " ").replace("\uffff", " ").split())
 
 
 @dataclass(frozen=True)
@@ -29,7 +44,7 @@ class Table:
         return [title not in _TEXT_COLUMNS for title in self.header]
 
 
-def _table(rows: list[dict[str, str]]) -> Table:
+def table_of(rows: list[dict[str, str]]) -> Table:
     """Columns that are empty in every row are left out."""
     titles = dict.fromkeys(title for row in rows for title in row)
     header = [
@@ -62,20 +77,27 @@ def _note(variant: Variant) -> str:
     return "; ".join(filter(None, notes))
 
 
-def ranking(group: Group, variants: list[Variant]) -> Table:
+def status(variant: Variant) -> str:
+    """What a reader must know before the verdict."""
+    if variant.diverged_seeds:
+        return f"{len(variant.diverged_seeds)} diverged"
+    return "" if variant.seeds else "not run yet"
+
+
+def ranking(group: Group, variants: list[Variant], notes: bool = True) -> Table:
     held_out = "held-out" if group.metric == "val_loss" else "bits/byte"
     if any(variant.val_sampled for variant in variants):
         held_out += " (sampled)"
     tied = set(group.tied_with_best)
-    return _table(
+    return table_of(
         [
             {
                 "#": wording.number(variant.rank, "d") + ("=" if variant.name in tied else ""),
                 "variant": variant.name,
-                "verdict": variant.verdict,
+                "verdict": variant.verdict if notes else status(variant) or variant.verdict,
                 held_out: wording.number(variant.mean),
                 **_evidence(variant),
-                "note": _note(variant),
+                "note": _note(variant) if notes else "",
             }
             for variant in variants
         ]
@@ -105,10 +127,25 @@ def costs(variants: list[Variant], tuned_key: str | None) -> Table:
             "train loss": wording.number(wording.mean_of(variant.train_loss)),
             "tokens/s": wording.number(variant.tokens_per_second, ",.0f"),
             "memory": wording.memory(variant.peak_memory_bytes),
-            "also called": ", ".join(variant.aliases),
         }
 
-    return _table([row(variant) for variant in variants])
+    return table_of([row(variant) for variant in variants])
+
+
+def definitions(results: Results) -> Table:
+    """What each variant is."""
+    distinct = {variant.name: variant for variant in results.variants}.values()
+    return table_of(
+        [
+            {
+                "variant": variant.name + " (baseline)" * (variant.verdict == "baseline"),
+                "what it sets": ", ".join(f"{k}={v}" for k, v in variant.settings.items())
+                or "Nothing: it is the study's base model.",
+                "also called": ", ".join(variant.aliases),
+            }
+            for variant in sorted(distinct, key=lambda variant: variant.verdict != "baseline")
+        ]
+    )
 
 
 def _advice_for(group: Group, results: Results) -> list[Advice]:
@@ -116,11 +153,13 @@ def _advice_for(group: Group, results: Results) -> list[Advice]:
 
 
 def advice(group: Group, results: Results) -> Table:
-    return _table([row.model_dump(exclude={"data", "size"}) for row in _advice_for(group, results)])
+    return table_of(
+        [row.model_dump(exclude={"data", "size"}) for row in _advice_for(group, results)]
+    )
 
 
 def _choices(results: Results) -> Table:
-    return _table(
+    return table_of(
         [
             {"setting": wording.title(group), "lowest loss": group.best or wording.MISSING}
             | {row.situation.lower(): row.use for row in _advice_for(group, results)}
@@ -130,7 +169,7 @@ def _choices(results: Results) -> Table:
 
 
 def _counts(title: str, tallies: list[Tally]) -> Table:
-    return _table(
+    return table_of(
         [
             {
                 title: tally.name,
@@ -174,7 +213,7 @@ def overall(results: Results) -> list[tuple[str, str, Table]]:
 
 
 def effects(group: Group) -> Table:
-    return _table(
+    return table_of(
         [
             {
                 "factor": "" if index else " × ".join(effect.factors),
@@ -190,7 +229,7 @@ def effects(group: Group) -> Table:
 
 
 def documents(variants: list[Variant]) -> Table:
-    return _table(
+    return table_of(
         [
             {
                 "variant": variant.name,
@@ -229,24 +268,26 @@ def sizes(results: Results) -> Table:
                 "note": slope.reason or "",
             }
         )
-    return _table(rows)
+    return table_of(rows)
 
 
-def per_seed(variants: list[Variant], seeds: list[int]) -> Table:
+def per_seed(variants: list[Variant]) -> Table:
+    """In one cell, which can wrap however many seeds there are."""
+
     def row(variant: Variant) -> dict[str, str]:
         losses = map(wording.number, getattr(variant, variant.metric))
         cells = dict(zip(variant.seeds, losses, strict=True))
         cells |= dict.fromkeys(variant.diverged_seeds, "diverged")
-        by_seed = {f"seed {seed}": cells.get(seed, wording.MISSING) for seed in seeds}
-        return {"variant": variant.name} | by_seed
+        listed = ", ".join(f"{loss}\xa0({seed})" for seed, loss in sorted(cells.items()))
+        return {"variant": variant.name, "loss (seed)": listed}
 
-    return _table([row(variant) for variant in variants])
+    return table_of([row(variant) for variant in variants])
 
 
 def run_documents(run: Run) -> Table:
     """The longest held-out documents, which weigh most in the loss."""
     longest = sorted(run.val_documents.items(), key=lambda item: -item[1].tokens)[:MOST_DOCUMENTS]
-    return _table(
+    return table_of(
         [
             {
                 "document": without_folders(source),

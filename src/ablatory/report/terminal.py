@@ -1,11 +1,13 @@
 """A study's results on standard output."""
 
+from pathlib import Path
 from typing import Any
 
 from ablatory.analysis import wording
 from ablatory.analysis.results import Results
-from ablatory.console import print_table, printable, stdout
+from ablatory.console import counted, print_table, printable, stdout
 from ablatory.report import tables
+from ablatory.report.reading import read_results
 
 MOST_ROWS = 24
 """A study of several settings with more entries than this prints only its summary."""
@@ -17,7 +19,7 @@ def _print(text: str = "", style: str | None = None) -> None:
 
 def _print_table(table: tables.Table) -> None:
     if table:
-        print_table(table.header, ([" ".join(cell.split()) for cell in row] for row in table.rows))
+        print_table(table.header, (list(map(tables.one_line, row)) for row in table.rows))
         _print()
 
 
@@ -53,3 +55,20 @@ def _print_details(study: Results) -> None:
             _print(group.answer)
     _print()
     _print_table(tables.sizes(study))
+
+
+def standing(folder: Path) -> str:
+    """A line for each variant of a study that is under way. It writes and draws nothing."""
+    results = read_results(folder)
+    width = max(len(tables.one_line(variant.name)) for variant in results.variants)
+    lines = []
+    for group, variants in results.by_group():
+        unit, setting = wording.UNITS[group.metric], tables.one_line(wording.title(group))
+        lines.append(f"So far on {setting}, in {unit} from {tables.one_line(group.baseline)}:")
+        for each in variants:
+            gap = f"{wording.gap(each.delta)} {wording.interval(each.ci)}" if each.ci else ""
+            gap = gap or (wording.gap(each.delta) if each.differences else "")
+            state = tables.status(each) or each.verdict
+            seeds = counted(len(each.seeds), "seed")
+            lines.append(f"  {tables.one_line(each.name):{width}}  {gap:26}  {state}, {seeds}")
+    return "\n".join(lines)

@@ -3,50 +3,47 @@
 from pathlib import Path
 from typing import Any
 
+from ablatory.analysis.single_run import run_answer, run_cautions
 from ablatory.errors import InputError
-from ablatory.files import user_path, write_json, write_text
-from ablatory.report.charts.overview import main_chart
-from ablatory.report.exports import to_csv, to_markdown
-from ablatory.report.loss_curve import write_loss_curve
-from ablatory.report.pages import run_page, study_page
+from ablatory.files import user_path, write_text
+from ablatory.report.charts import Chart, Plot, Series
+from ablatory.report.figures import on_screen, write_figures
+from ablatory.report.history import read_curves
+from ablatory.report.loss_curve import loss_chart
+from ablatory.report.pages import page, stored_config
+from ablatory.report.reading import shareable
 from ablatory.runs.folder import RunFolder
-from ablatory.runs.study_records import read_outcome, read_study
 
 
-def write_report(folder: str | Path) -> dict[str, Any]:
-    """Write the report files into `folder`. Returns a study's results, or a run's summary."""
+def write_report(folder: str | Path, *, private: bool = False) -> dict[str, Any]:
+    """Write the report files into `folder`. Returns a study's results, or a run's summary.
+
+    With `private`, they hold no samples, and no names of documents or datasets.
+    """
     folder = user_path(folder)
     if (folder / "study.json").is_file():
-        return _write_study_report(folder)
+        from ablatory.report.study_report import write_study_report  # scipy is slow to load
+
+        return write_study_report(folder, private)
     if RunFolder(folder).exists():
-        return _write_run_report(folder)
+        return _write_run_report(folder, private)
     cause = "holds no study.json or run.json" if folder.is_dir() else "is not a folder"
     raise InputError(f"{folder} {cause}. Give the --out folder of `ablatory study` or `train`.")
 
 
-def _write_study_report(folder: Path) -> dict[str, Any]:
-    from ablatory.analysis.study import analyse  # scipy, which a run's report can spare
-
-    study = read_study(folder)
-    outcomes = [
-        [read_outcome(folder, entry, study.seeds) for entry in group] for group in study.groups()
-    ]
-    results = analyse(study, outcomes)
-    # Everything is made before anything is written, so a damaged run leaves the old files whole.
-    texts = {
-        "results.csv": to_csv(results),
-        "results.md": to_markdown(results),
-        "differences.svg": main_chart(results, 800).standalone(),
-        "report.html": study_page(folder, study, outcomes, results),
-    }
-    content = results.model_dump()
-    write_json(folder / "results.json", content)
-    for name, text in texts.items():
-        write_text(folder / name, text)
-    return content
-
-
-def _write_run_report(folder: Path) -> dict[str, Any]:
-    write_text(folder / "report.html", run_page(folder))
-    write_loss_curve(folder)
+def _write_run_report(folder: Path, private: bool) -> dict[str, Any]:
+    run = shareable(RunFolder(folder).record(), private)
+    training, *curves = read_curves(
+        folder, "train_loss", "lr", "grad_norm", finished_at=run.step if run.scored else 0
+    )
+    charts: dict[str, Chart] = {"loss": loss_chart(folder)}
+    for label, curve in zip(("learning rate", "gradient norm"), curves, strict=True):
+        if curve:
+            series = [Series(label, curve, legend=False)]
+            charts[label.replace(" ", "-")] = Plot("step", label, series)
+    pictures = write_figures(folder, charts)
+    words = {"answer": run_answer(run), "cautions": run_cautions(run, training)}
+    html = page("run", run=run, pictures=pictures, config=stored_config(folder), **words)
+    write_text(folder / "report.html", html)
+    write_text(folder / "loss.svg", on_screen(pictures["loss"][0]))
     return RunFolder(folder).summary()

@@ -1,0 +1,60 @@
+"""The files of a study's report."""
+
+from pathlib import Path
+
+from ablatory.analysis.sizes import sizes_answer
+from ablatory.files import write_json, write_text
+from ablatory.report import exports, latex, prose
+from ablatory.report.charts.study import exhibits
+from ablatory.report.figures import on_screen, write_figures
+from ablatory.report.notebook import StudyResult
+from ablatory.report.pages import page, stored_config
+from ablatory.report.reading import read_all
+
+
+def write_study_report(folder: Path, private: bool) -> StudyResult:
+    # Everything is read before anything is written, so a damaged run leaves the old files whole.
+    study, outcomes, results = read_all(folder, private)
+    shown = exhibits(folder, outcomes, results)
+    runs = [
+        {"name": entry.name, "data": entry.data, "size": entry.size, "seed": int(seed)}
+        | {"folder": folder.resolve() / path}
+        for entry in study.entries
+        for seed, path in entry.runs.items()
+    ]
+    configs = [
+        stored_config(folder / next(iter(entry.runs.values()), ""))
+        for group in study.groups()
+        for entry in group
+        if entry.is_called(study.baseline)
+    ]
+    charts = {each.name: each.chart for each in shown}
+    pictures = write_figures(folder, charts)
+    methods, study_file = prose.methods(study, results), prose.study_file(study)
+    texts = {
+        "results.csv": exports.csv_text(exports.result_rows(results)),
+        "results.md": exports.to_markdown(results, methods, sizes_answer(results)),
+        "results.tex": latex.to_latex(results),
+        "methods.tex": latex.escaped(methods) + "\n",
+        "differences.svg": on_screen(pictures["differences"][0]),
+        "report.html": page(
+            "study",
+            study=study,
+            results=results,
+            exhibits=shown,
+            pictures=pictures,
+            configs=configs,
+            next_step=prose.next_step(results),
+            sizes_answer=sizes_answer(results),
+            methods=methods,
+            study_file=study_file,
+        ),
+    }
+    own = folder / "study.yaml"  # a user may keep a file of that name here
+    if not own.exists() or own.read_bytes().startswith(prose.STUDY_FILE_HEADING.encode()):
+        texts[own.name] = study_file
+    result = StudyResult(results, texts["report.html"], charts, runs)
+    write_json(folder / "results.json", result)
+    for name, text in texts.items():
+        write_text(folder / name, text)
+    return result
