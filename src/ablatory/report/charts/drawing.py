@@ -205,7 +205,7 @@ def _forest(forest: Forest, width: float) -> Picture:
     room = width - 8 - 112 * single if narrow else 0.32 * width
     labels = [_fitted(name, room, lines=2) for name in names]
     above = 11 * max(label.count("\n") + 1 for label in labels) * narrow
-    row = above + (14 if narrow else 23 if single else 18) + 10 * (len(sizes) - 1)
+    row = above + (23 if single else 18) + 10 * (len(sizes) - 1)
     row = max(row, 23 * any("\n" in label for label in labels))
     size_labels = [_fitted(size, 50) for size in sizes]
     left = (0 if narrow else max(map(_width, labels))) + max(map(_width, size_labels)) + 16
@@ -214,7 +214,7 @@ def _forest(forest: Forest, width: float) -> Picture:
     columns = -(-len(datasets) // bands)  # five panels make bands of three and two
     stride, heading, body = (right - left) / columns, 3 if single else 18, row * len(names)
     picture = Picture(width, bands * (heading + body + 20) + 34)
-    offsets = [(row + above) / 2 + 10 * (n - (len(sizes) - 1) / 2) for n in range(len(sizes))]
+    offsets = [(row + above) / 2 - 2 * narrow + 10 * (n - (len(sizes) - 1) / 2) for n in range(len(sizes))]
     for index, data in enumerate(datasets):
         start, top = left + index % columns * stride, index // columns * (heading + body + 20)
         if not single:
