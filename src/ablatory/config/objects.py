@@ -11,7 +11,7 @@ import sys
 import sysconfig
 import textwrap
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import FunctionType, ModuleType
@@ -69,12 +69,23 @@ def _define(name: str, value: Any, statements: dict[str, str], seen: set[str]) -
             _define(used, scope[used], statements, seen)
         statements[name] = source
     else:  # a tensor, say, or a class whose text Python has not kept
-        import cloudpickle
+        statements[name] = f"import pickle\n{name} = pickle.loads({_pickled(name, value)!r})"
 
-        try:
-            statements[name] = f"import pickle\n{name} = pickle.loads({cloudpickle.dumps(value)!r})"
-        except Exception as error:
-            raise InputError(f"{name} cannot be stored ({error}). Put it in a file.") from None
+
+def _pickled(name: str, value: Any) -> bytes:
+    from cloudpickle import cloudpickle
+
+    try:
+        data: bytes = cloudpickle.dumps(value)
+    except Exception as error:
+        raise InputError(f"{name} cannot be stored ({error}). Put it in a file.") from None
+    # A class gets a random id, by which loading would find the original and overwrite it.
+    ids = [each.encode() for each in cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID]
+    blank = reduce(lambda text, each: text.replace(each, b""), ids, data)
+    for each in [each for each in ids if each in data]:
+        by_content = hashlib.sha256(blank + b"%d" % data.index(each)).hexdigest()
+        data = data.replace(each, by_content[: len(each)].encode())
+    return data
 
 
 def _is_literal(value: Any) -> bool:

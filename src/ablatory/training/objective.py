@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ablatory.config.schema import RunConfig
@@ -24,8 +25,8 @@ def take_auxiliary_losses(modules: list[nn.Module]) -> dict[str, Tensor]:
         if (found := vars(module).get("aux_loss", module._buffers.get("aux_loss"))) is None:
             continue
         for name, loss in _named(found, "aux_loss").items():
-            if isinstance(loss, Tensor):
-                totals[name] = totals.get(name, 0) + loss.float().reshape(())
+            if isinstance(loss, Tensor) or loss:
+                totals[name] = totals.get(name, 0) + torch.as_tensor(loss).float().reshape(())
         if isinstance(found, Tensor):
             module.aux_loss = found.new_zeros(())
         elif isinstance(found, Mapping):

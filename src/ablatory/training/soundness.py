@@ -74,8 +74,9 @@ def _try_model(config: RunConfig) -> None:
             with autocast(system.replace(dtype=dtype)):
                 losses = Objective(model, plain)(tokens, tokens)
             torch.stack(list(losses.values())).sum().backward()
-        for name in [name for name, loss in losses.items() if not loss.requires_grad]:
-            if losses[name]:
+
+        for name, loss in losses.items():
+            if loss and not loss.requires_grad:
                 raise InputError(
                     f"{_part_names(small)} sets the loss {name}, which has no gradient, so it "
                     "would change nothing. Compute it from tensors that are not detached."
