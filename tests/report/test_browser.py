@@ -125,7 +125,9 @@ def test_pages_are_readable_at_every_width_and_in_both_schemes(make_study, make_
 def test_print_has_every_digit_and_every_fold(make_study, tmp_path):
     folder = make_study(entries(["base", "a variant with rather a long name " * 2]))
     write_report(folder)
-    chromium(folder / "report.html", tmp_path, f"--print-to-pdf={tmp_path / 'page.pdf'}")
+    page = folder / "report.html"
+    page.write_bytes(page.read_bytes().replace(b"<style>", b"<style>@page { size: A4 }", 1))
+    chromium(page, tmp_path, f"--print-to-pdf={tmp_path / 'page.pdf'}")
     pages = pypdfium2.PdfDocument(tmp_path / "page.pdf")
     printed = "".join("".join(each.get_textpage().get_text_bounded().split()) for each in pages)
     document = html.fromstring((folder / "report.html").read_bytes())

@@ -47,8 +47,13 @@ def assert_is_a_picture(file):
 @needs("rsvg-convert")
 @pytest.mark.draws
 def test_every_chart_is_a_picture_outside_a_browser_and_has_its_numbers(make_study):
-    trials = {1e-3: 4.2, 2e-3: 4.1, 4e-3: "diverged"}
-    folder = make_study([{"name": n, "losses": x, "trials": trials} for n, x in PAIR.items()])
+    folder = make_study(
+        [
+            {"name": name, "losses": x, "trials": {1e-3: x[1], 2e-3: x[0], 4e-3: "diverged"}}
+            | {"tuned_value": 2e-3}
+            for name, x in PAIR.items()
+        ]
+    )
     run = folder / "runs" / "0-0"
     delta = write_report(folder)["variants"][0]["delta"]
     write_report(run)
@@ -155,10 +160,12 @@ def test_the_table_compiles_whatever_the_variants_are_called(make_study, main):
 
 def test_the_study_file_repeats_the_study(small_dataset, tmp_path):
     source = tmp_path / "mine.yaml"
-    source.write_text("base: debug\nvariants: {plain: {}, gated: {model.ffn: gated}}\n")
+    code = Path(shutil.copy(Path(__file__).parents[2] / "examples" / "my_ffn.py", tmp_path))
+    source.write_text("base: debug\nvariants: {plain: {}, mine: {model.ffn: my_ffn.py:MyFFN}}\n")
     changes = ["seeds=2", "tune=none", "match=none", "train.steps=8", "system.device=cpu"]
     first = ablatory.study(source, data=small_dataset, out=tmp_path / "a", overrides=changes)
     source.unlink()
+    code.unlink()
     written = tmp_path / "a" / "study.yaml"
     page = html.fromstring((tmp_path / "a" / "report.html").read_bytes())
     assert page.get_element_by_id("study-file").text == written.read_text()

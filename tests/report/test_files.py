@@ -317,8 +317,8 @@ def test_two_writers_of_one_file_do_not_disturb_each_other(tmp_path):
 def test_the_standing_has_a_line_for_each_variant_and_writes_nothing(make_study):
     folder = make_study(PAIR | {"late": [None] * 3, "lost": ["diverged", None, None]})
     before = set(folder.rglob("*"))
-    lines = {line.split()[0]: " ".join(line.split()[1:]) for line in standing(folder).splitlines()}
-    assert lines["other"].startswith("-0.0967 [") and lines["other"].endswith("3 seeds")
+    lines = {line.split()[1]: " ".join(line.split()[2:]) for line in standing(folder).splitlines()}
+    assert lines["other"].startswith("better 3 4.0033 -0.0967 [")
     assert lines["late"].startswith("not run yet") and lines["lost"].startswith("1 diverged")
     assert set(folder.rglob("*")) == before
 

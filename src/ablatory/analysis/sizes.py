@@ -4,7 +4,8 @@ import math
 from itertools import pairwise
 from statistics import correlation, linear_regression
 
-from ablatory.analysis.results import Comparison, PowerLaw, Results, SizeTrend, Variant
+from ablatory.analysis.looks import Looks
+from ablatory.analysis.results import Comparison, Group, PowerLaw, Results, SizeTrend, Variant
 from ablatory.analysis.statistics import ALPHA, BySeed, compare, t_quantile, withhold
 from ablatory.analysis.wording import UNITS, listed
 
@@ -13,20 +14,25 @@ SMALLEST_SPAN = 4
 WORST_R_SQUARED = 0.95
 
 
-def size_trends(variants: list[Variant]) -> list[SizeTrend]:
+def size_trends(variants: list[Variant], groups: list[Group]) -> list[SizeTrend]:
     ladders: dict[tuple[str, str], dict[str, list[Variant]]] = {}
     for variant in sorted(variants, key=lambda variant: variant.params):
         if variant.mean is not None:
             dataset = ladders.setdefault((variant.data, variant.metric), {})
             dataset.setdefault(variant.name, []).append(variant)
-    return [trend for dataset in ladders.values() for trend in _trends(list(dataset.values()))]
+    looks = {g.data: Looks({int(n): share for n, share in g.looks.items()}) for g in groups}
+    return [
+        trend
+        for (data, _), dataset in ladders.items()
+        for trend in _trends(list(dataset.values()), looks[data])
+    ]
 
 
-def _trends(ladders: list[list[Variant]]) -> list[SizeTrend]:
+def _trends(ladders: list[list[Variant]], looks: Looks) -> list[SizeTrend]:
     ladders = [ladder for ladder in ladders if ladder[0].params < ladder[-1].params]
     rivals = [ladder for ladder in ladders if ladder[0].verdict != "baseline"]
     # The margin is a size of gap. It does not apply to a slope, which adds up over doublings.
-    tested = compare([_gap_slopes(ladder) for ladder in rivals], margin=0.0)
+    tested = compare([_gap_slopes(ladder) for ladder in rivals], margin=0.0, looks=looks)
     slopes = {ladder[0].name: slope for ladder, slope in zip(rivals, tested, strict=True)}
     return [_trend(ladder, slopes.get(ladder[0].name)) for ladder in ladders]
 
@@ -46,7 +52,7 @@ def _trend(ladder: list[Variant], slope: Comparison | None) -> SizeTrend:
     params = [rung.params for rung in ladder]
     losses = [rung.mean for rung in ladder if rung.mean is not None]
     diverged = any(rung.diverged_seeds for rung in ladder)
-    if slope and (diverged or any(rung.paired_seeds != rung.seeds for rung in ladder)):
+    if slope and (diverged or any(r.pending_seeds or r.paired_seeds != r.seeds for r in ladder)):
         withhold(slope, "some runs diverged or are unfinished")
     fit = "runs diverged" if diverged else fit_power_law(params, losses)
     if ladder[0].metric == "val_loss" and len({rung.tokenizer for rung in ladder}) > 1:

@@ -28,7 +28,7 @@ def analyse(study: Study, outcomes_by_group: list[list[Outcome]]) -> Results:
         runs=runs,
         variants=variants,
         groups=[group for group, _ in ranked],
-        size_trends=size_trends(variants),
+        size_trends=size_trends(variants, [group for group, _ in ranked]),
         notes=[*without_folders(study.notes), *matching_changes(variants)],
     )
     for group, members in results.by_group():

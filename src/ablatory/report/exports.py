@@ -7,7 +7,6 @@ from typing import Any
 
 from ablatory.analysis import wording
 from ablatory.analysis.results import Results, Variant
-from ablatory.console import printable
 from ablatory.report import tables
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
@@ -69,41 +68,25 @@ def _escaped(text: str) -> str:
     return _LIST_MARKER.sub(r"\1\\", text)
 
 
-def _markdown_table(table: tables.Table) -> str:
-    lines = [
-        list(map(_escaped, table.header)),
-        ["--:" if numeric else "---" for numeric in table.numeric],
-        *(list(map(_escaped, row)) for row in table.rows),
-    ]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
-
-def _code_block(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{printable(text)}\n{fence}"
+def _section(marks: str, table: tables.Table) -> list[str]:
+    header, *rows = (map(_escaped, row) for row in (table.header, *table.rows))
+    rule = ("--:" if numeric else "---" for numeric in table.numeric)
+    body = "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
+    return [f"{marks} {table.title}", body, _escaped(table.key)] if table else []
 
 
 def to_markdown(results: Results, methods: str, sizes_answer: str) -> str:
-    def section(heading: str, table: tables.Table) -> list[str]:
-        return [heading, _markdown_table(table)] if table else []
-
     blocks = [f"# {_escaped(results.name)}", _escaped(results.answer)]
-    blocks.append(_escaped(wording.design(results)))
     blocks.append("\n".join(f"- {_escaped(note)}" for note in [*results.cautions, *results.notes]))
-    for heading, key, table in tables.overall(results):
-        blocks += [f"## {heading}", _escaped(key), _markdown_table(table)]
+    for table in (tables.definitions(results), *tables.overall(results)):
+        blocks += _section("##", table)
     for group, variants in results.by_group():
         blocks.append(f"## {_escaped(wording.title(group))}")
-        if len(results.groups) > 1:
-            blocks.append(_escaped(group.answer))
-        blocks.append(_markdown_table(tables.ranking(group, variants)))
-        blocks.append(_escaped(tables.ranking_key(group)))
-        blocks += section("### What to use", tables.advice(group, results))
-        blocks += section("### Size and cost", tables.costs(variants, results.tuned_key))
-        blocks += section("### Which factors matter", tables.effects(group))
-        blocks += section("### Across held-out documents", tables.documents(variants))
-    blocks += section(f"## Across sizes\n\n{_escaped(sizes_answer)}", tables.sizes(results))
-    versions = wording.pairs(results.versions)
-    blocks += ["## Methods", _escaped(methods), "## To repeat it", _code_block(results.command)]
-    blocks.append(_escaped("; ".join(filter(None, [results.hardware, versions]))))
+        blocks.append(_escaped(group.answer) * (len(results.groups) > 1))
+        for table in (tables.ranking(group, variants), *tables.details(group, variants, results)):
+            blocks += _section("###", table)
+    if trends := _section("###", tables.sizes(results)):
+        blocks += ["## Across sizes", _escaped(sizes_answer), *trends]
+    command = tables.one_line(results.command)
+    blocks += ["## Methods", _escaped(methods), command and f"    {command}"]
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -39,7 +39,7 @@ def escaped(text: str) -> str:
         elif base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
             parts.append(f"\\{_ACCENTS[marks[0]]}{{{base}}}")
         else:
-            parts.append(f"[U+{ord(character):04X}]")
+            parts.append(rf"[U+{ord(character):04X}]\allowbreak{{}}")
     return "".join(parts)
 
 
@@ -49,16 +49,16 @@ def _cell(text: str, numeric: bool) -> str:
     if len(escaped(text)) <= _LONG_CELL:
         return "{" + escaped(text) + "}"  # a row that starts with [ or * would join the last \\
     broken = r"\allowbreak{}".join(map(escaped, re.split(r"(?<=[^\s-]{14})(?=\S)", text)))
-    return rf"\parbox[t]{{0.24\linewidth}}{{\raggedright {broken}\strut}}"
+    return rf"\parbox[t]{{0.21\linewidth}}{{\raggedright {broken}\strut}}"
 
 
 def _table(number: int, group: Group, variants: list[Variant]) -> str:
     table = tables.ranking(group, variants, notes=False)
     rows = [" & ".join(map(_cell, row, table.numeric)) + r" \\" for row in table.rows]
-    caption = f"Held-out loss on {wording.title(group)}. {tables.ranking_key(group)}"
+    caption = f"Held-out loss on {wording.title(group)}. {table.key}"
     return "\n".join(
         [
-            r"\begin{table}[htbp]\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            r"\begin{table}[htbp]\centering\footnotesize\setlength{\tabcolsep}{3pt}",
             rf"\caption{{{escaped(caption)}}}\label{{tab:results-{number}}}\smallskip",
             rf"\begin{{tabular}}{{{''.join('lr'[numeric] for numeric in table.numeric)}}}\toprule",
             " & ".join(map(escaped, table.header)) + r" \\ \midrule",

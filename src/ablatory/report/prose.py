@@ -5,11 +5,13 @@ from typing import Any
 import yaml
 
 from ablatory.analysis import wording
+from ablatory.analysis.method import describe_method
 from ablatory.analysis.results import Results
 from ablatory.analysis.tallies import variant_tallies
 from ablatory.privacy import without_folders
 from ablatory.runs.study_records import Study
 
+_EQUAL = {"tokens": "training tokens", "flops": "FLOPs", "time": "training time"}
 STUDY_FILE_HEADING = "# Written with the report, and again with each new one. Edit a copy.\n"
 
 
@@ -27,8 +29,15 @@ def next_step(results: Results) -> str:
             return f"Start from {winner}, or see “What to use” for the setting closest to yours."
         use = next((row.use for row in results.advice), winner)
         return f"Use {use}. For a much larger model, first repeat the study with several sizes."
+    if needed := [variant.seeds_needed for variant in results.variants if variant.seeds_needed]:
+        return (
+            f"Keep {results.baseline} for now. To settle more, run the same command again with "
+            f"seeds=auto max_seeds={min(needed)}. Finished runs are kept."
+        )
+    if any(len(variant.seeds) == 1 for variant in results.variants):
+        return "Run the same command again with seeds=auto, to get error bars."
     if "unclear" in verdicts:
-        return f"Keep {results.baseline} for now. More seeds may settle what is unclear."
+        return f"Keep {results.baseline}. The ranking's notes say why some verdicts are unclear."
     if "same" in verdicts:
         return f"Keep {results.baseline}, unless a variant that is the same is faster or simpler."
     return f"Keep {results.baseline}."
@@ -56,7 +65,8 @@ def methods(study: Study, results: Results) -> str:
         f"The models had {_span([each.params for each in results.variants])} parameters, and were "
         f"trained for {_span([each.steps for each in results.variants])} steps"
         + (f" ({_span(passes)} passes over the training text)." if passes else "."),
-        wording.design(results),
+        f"The variants had equal {_EQUAL[results.equal]}, with {wording.MATCHED[results.match]}.",
+        describe_method(results),
         f"We used {versions or 'ablatory'}"
         + (f", on {study.hardware}." if study.hardware else "."),
     ]

@@ -5,7 +5,7 @@ from pathlib import Path
 from ablatory.analysis.sizes import sizes_answer
 from ablatory.files import write_json, write_text
 from ablatory.report import exports, latex, prose
-from ablatory.report.charts.study import exhibits
+from ablatory.report.charts.study import study_charts
 from ablatory.report.figures import on_screen, write_figures
 from ablatory.report.notebook import StudyResult
 from ablatory.report.pages import page, stored_config
@@ -15,7 +15,7 @@ from ablatory.report.reading import read_all
 def write_study_report(folder: Path, private: bool) -> StudyResult:
     # Everything is read before anything is written, so a damaged run leaves the old files whole.
     study, outcomes, results = read_all(folder, private)
-    shown = exhibits(folder, outcomes, results)
+    sections = study_charts(folder, outcomes, results)
     runs = [
         {"name": entry.name, "data": entry.data, "size": entry.size, "seed": int(seed)}
         | {"folder": folder.resolve() / path}
@@ -28,7 +28,7 @@ def write_study_report(folder: Path, private: bool) -> StudyResult:
         for entry in group
         if entry.is_called(study.baseline)
     ]
-    charts = {each.name: each.chart for each in shown}
+    charts = {name: chart for section in sections.values() for name, chart in section.items()}
     pictures = write_figures(folder, charts)
     methods, study_file = prose.methods(study, results), prose.study_file(study)
     texts = {
@@ -41,7 +41,7 @@ def write_study_report(folder: Path, private: bool) -> StudyResult:
             "study",
             study=study,
             results=results,
-            exhibits=shown,
+            sections=sections,
             pictures=pictures,
             configs=configs,
             next_step=prose.next_step(results),

@@ -1,29 +1,16 @@
-"""The results as tables of plain text, which the terminal, Markdown and HTML all show."""
+"""The results as tables of plain text, which the terminal, Markdown, LaTeX and HTML all show."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator
 
 from ablatory.analysis import wording
-from ablatory.analysis.results import Advice, Comparison, Group, Results, SizeTrend, Variant
+from ablatory.analysis.results import Comparison, Group, Results, Variant
 from ablatory.analysis.tallies import Tally, contrast_tallies, variant_tallies
+from ablatory.analysis.wording import gap, number
 from ablatory.console import printable
-from ablatory.privacy import without_folders
-from ablatory.runs.records import Run
 
-MOST_DOCUMENTS = 30
-_VERDICTS = ("better", "same", "worse", "unclear")
-_TEXT_COLUMNS = {"variant", "verdict", "note", "factor", "matters", "contrast", "data"}
-_TEXT_COLUMNS |= {
-    "situation",
-    "use",
-    "why",
-    "setting",
-    "trend",
-    "power law",
-    "also called",
-    "what it sets",
-}
-_TEXT_COLUMNS |= {"document", "best document", "worst document", "lowest loss", "loss (seed)"}
-_TEXT_COLUMNS |= {"quality first", "short of time", "short of memory", "smallest model"}
+Rows = Iterator[dict[str, str]]
+_NUMBER = re.compile(r"([-+<=\[\]\d., ]|e[-+]|of|[MG]B)*")
 
 
 def one_line(text: str) -> str:
@@ -31,50 +18,34 @@ def one_line(text: str) -> str:
     return " ".join(printable(text).replace("\ufffe", " ").replace("\uffff", " ").split())
 
 
-@dataclass(frozen=True)
 class Table:
-    header: list[str]
-    rows: list[list[str]]
+    """Columns that are empty in every row are left out. `key` says how to read it."""
+
+    def __init__(self, title: str, rows: Iterable[dict[str, str]], key: str = "") -> None:
+        self.title, self.key, rows = title, key, list(rows)
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns = {name: [row.get(name, "") for row in rows] for name in names}
+        self.header = [name for name in names if set(columns[name]) - {"", wording.MISSING}]
+        self.rows = [[row.get(name, "") for name in self.header] for row in rows]
+        self.numeric = [
+            name != "variant" and all(map(_NUMBER.fullmatch, columns[name])) for name in self.header
+        ]
 
     def __bool__(self) -> bool:
         return bool(self.rows)
 
-    @property
-    def numeric(self) -> list[bool]:
-        return [title not in _TEXT_COLUMNS for title in self.header]
 
-
-def table_of(rows: list[dict[str, str]]) -> Table:
-    """Columns that are empty in every row are left out."""
-    titles = dict.fromkeys(title for row in rows for title in row)
-    header = [
-        title
-        for title in titles
-        if any(row.get(title, "") not in ("", wording.MISSING) for row in rows)
-    ]
-    return Table(header, [[row.get(title, "") for title in header] for row in rows])
-
-
-def _evidence(comparison: Comparison) -> dict[str, str]:
-    if comparison.verdict == "baseline":
-        return {"difference": "", "95% interval": "", "p": ""}
-    return {
-        "difference": wording.gap(comparison.delta),
-        "95% interval": wording.interval(comparison.ci),
-        "p": wording.p_value(comparison.p),
-    }
+def _evidence(comparison: Comparison, name: str = "difference") -> dict[str, str]:
+    ci, p = wording.interval(comparison.ci), wording.p_value(comparison.p)
+    cells = {name: gap(comparison.delta), "95% interval": ci, "p": p}
+    return dict.fromkeys(cells, "") if comparison.verdict == "baseline" else cells
 
 
 def _note(variant: Variant) -> str:
     planned = len(variant.seeds) + len(variant.diverged_seeds) + len(variant.pending_seeds)
-    notes = []
-    if variant.diverged_seeds:
-        notes.append(f"{len(variant.diverged_seeds)} of {planned} diverged")
-    if variant.pending_seeds:
-        notes.append(f"{len(variant.pending_seeds)} of {planned} to go")
-    if variant.seeds:
-        notes.append(wording.remark(variant))
-    return "; ".join(filter(None, notes))
+    missing = {"diverged": variant.diverged_seeds, "to go": variant.pending_seeds}
+    notes = [f"{len(seeds)} of {planned} {why}" for why, seeds in missing.items() if seeds]
+    return "; ".join(filter(None, [*notes, wording.remark(variant) if variant.seeds else ""]))
 
 
 def status(variant: Variant) -> str:
@@ -86,169 +57,151 @@ def status(variant: Variant) -> str:
 
 def ranking(group: Group, variants: list[Variant], notes: bool = True) -> Table:
     held_out = "held-out" if group.metric == "val_loss" else "bits/byte"
-    if any(variant.val_sampled for variant in variants):
-        held_out += " (sampled)"
-    tied = set(group.tied_with_best)
-    return table_of(
-        [
-            {
-                "#": wording.number(variant.rank, "d") + ("=" if variant.name in tied else ""),
-                "variant": variant.name,
-                "verdict": variant.verdict if notes else status(variant) or variant.verdict,
-                held_out: wording.number(variant.mean),
-                **_evidence(variant),
-                "note": _note(variant) if notes else "",
-            }
-            for variant in variants
-        ]
+    held_out += " (sampled)" * any(variant.val_sampled for variant in variants)
+    uneven = len({len(variant.seeds) for variant in variants}) > 1
+    rows = (
+        {
+            "#": number(variant.rank, "d") + "=" * (variant.name in group.tied_with_best),
+            "variant": variant.name,
+            "verdict": variant.verdict if notes else status(variant) or variant.verdict,
+            "seeds": str(len(variant.seeds)) if uneven else "",
+            held_out: number(variant.mean),
+            **_evidence(variant),
+            "note": _note(variant) if notes else "",
+        }
+        for variant in variants
     )
-
-
-def ranking_key(group: Group) -> str:
     key = (
-        f"Differences are from {group.baseline}, in {wording.UNITS[group.metric]}, paired by seed; "
-        "below zero is better. p is Holm-adjusted."
+        f"Differences are from {group.baseline}, in {wording.UNITS[group.metric]}, on the seeds "
+        "that both have; below zero is better. p is adjusted for all the comparisons made."
     )
-    return f"{key} Ranks with = cannot be told from the first." if group.tied_with_best else key
+    ties = " Ranks with = cannot be told from the first." * bool(group.tied_with_best)
+    return Table("Ranking", rows, key + ties)
 
 
-def costs(variants: list[Variant], tuned_key: str | None) -> Table:
-    def row(variant: Variant) -> dict[str, str]:
-        cells = {
+def costs(variants: list[Variant]) -> Table:
+    rows = (
+        {
             "variant": variant.name,
             "params": f"{variant.params:,}",
-            "lr": wording.number(variant.lr, ".3g"),
-        }
-        if tuned_key and tuned_key != "optim.lr":
-            cells[tuned_key] = wording.number(variant.tuned_value, ".3g")
-        return cells | {
+            "lr": number(variant.lr, ".3g"),
+            **{key.removeprefix("optim."): f"{value:.3g}" for key, value in variant.tuned.items()},
             "steps": f"{variant.steps:,}",
-            "passes": wording.number(variant.passes, ".2f"),
-            "train loss": wording.number(wording.mean_of(variant.train_loss)),
-            "tokens/s": wording.number(variant.tokens_per_second, ",.0f"),
+            "passes": number(variant.passes, ".2f"),
+            "train loss": number(wording.mean_of(variant.train_loss)),
+            "tokens/s": number(variant.tokens_per_second, ",.0f"),
             "memory": wording.memory(variant.peak_memory_bytes),
         }
-
-    return table_of([row(variant) for variant in variants])
+        for variant in variants
+    )
+    shared = any(each.tokens_per_second and not each.speed_measured_alone for each in variants)
+    doubt = "Speeds come from the runs themselves, which may have shared the device."
+    return Table("Size and cost", rows, doubt * shared)
 
 
 def definitions(results: Results) -> Table:
-    """What each variant is."""
     distinct = {variant.name: variant for variant in results.variants}.values()
-    return table_of(
-        [
-            {
-                "variant": variant.name + " (baseline)" * (variant.verdict == "baseline"),
-                "what it sets": ", ".join(f"{k}={v}" for k, v in variant.settings.items())
-                or "Nothing: it is the study's base model.",
-                "also called": ", ".join(variant.aliases),
-            }
-            for variant in sorted(distinct, key=lambda variant: variant.verdict != "baseline")
-        ]
+    rows = (
+        {
+            "variant": variant.name + " (baseline)" * (variant.verdict == "baseline"),
+            "what it sets": ", ".join(f"{key}={value}" for key, value in variant.settings.items())
+            or "Nothing: it is the study's base model.",
+            "also called": ", ".join(variant.aliases),
+        }
+        for variant in sorted(distinct, key=lambda variant: variant.verdict != "baseline")
     )
+    return Table("What each variant sets", rows)
 
 
-def _advice_for(group: Group, results: Results) -> list[Advice]:
-    return [row for row in results.advice if (row.data, row.size) == (group.data, group.size)]
+def _advice(group: Group, results: Results) -> Rows:
+    for row in results.advice:
+        if (row.data, row.size) == (group.data, group.size):
+            yield {"situation": row.situation, "use": row.use, "why": row.why}
 
 
-def advice(group: Group, results: Results) -> Table:
-    return table_of(
-        [row.model_dump(exclude={"data", "size"}) for row in _advice_for(group, results)]
-    )
+def _effects(group: Group) -> Rows:
+    for effect in group.effects:
+        lead = {"factor": " × ".join(effect.factors), "matters": effect.matters}
+        for each in effect.contrasts:
+            yield lead | {"contrast": each.label, **_evidence(each), "note": each.reason or ""}
+            lead = {}
 
 
-def _choices(results: Results) -> Table:
-    return table_of(
-        [
-            {"setting": wording.title(group), "lowest loss": group.best or wording.MISSING}
-            | {row.situation.lower(): row.use for row in _advice_for(group, results)}
-            for group in results.groups
-        ]
-    )
-
-
-def _counts(title: str, tallies: list[Tally]) -> Table:
-    return table_of(
-        [
-            {
-                title: tally.name,
-                **({} if tally.among_best is None else {"among the best": str(tally.among_best)}),
-                **{verdict: str(tally.count(verdict)) for verdict in _VERDICTS},
-                "mean": wording.gap(wording.mean_of(tally.gaps)),
-                "lowest": wording.gap(min(tally.gaps, default=None)),
-                "highest": wording.gap(max(tally.gaps, default=None)),
-            }
-            for tally in tallies
-        ]
-    )
-
-
-def overall(results: Results) -> list[tuple[str, str, Table]]:
-    """What sums up a study of several datasets or sizes: each heading, key and table."""
-    if len(results.groups) == 1:
-        return []
-    found = [
-        (
-            "Variants over all settings",
-            f"How many of the {len(results.groups)} settings give each verdict against "
-            f"{results.baseline}, and their differences in loss. Each is tested on its own. "
-            "Among the best: it has the lowest loss, or cannot be told from the variant that has.",
-            _counts("variant", variant_tallies(results)),
-        ),
-        (
-            "Factors over all settings",
-            "The same for each factor, averaged over the others. A row that says “with” is an "
-            "interaction: better means that the two changes gain more together than apart.",
-            _counts("contrast", contrast_tallies(results)),
-        ),
-        (
-            "What to use",
-            f"The lowest loss may be luck, so quality first keeps {results.baseline} unless a "
-            "variant is shown to be better.",
-            _choices(results),
-        ),
-    ]
-    return [(heading, key, table) for heading, key, table in found if table]
-
-
-def effects(group: Group) -> Table:
-    return table_of(
-        [
-            {
-                "factor": "" if index else " × ".join(effect.factors),
-                "matters": "" if index else effect.matters,
-                "contrast": contrast.label,
-                **_evidence(contrast),
-                "note": contrast.reason or "",
-            }
-            for effect in group.effects
-            for index, contrast in enumerate(effect.contrasts)
-        ]
-    )
-
-
-def documents(variants: list[Variant]) -> Table:
-    return table_of(
-        [
-            {
+def _documents(variants: list[Variant]) -> Rows:
+    for variant in variants:
+        if gaps := variant.documents:
+            yield {
                 "variant": variant.name,
                 "lower on": f"{gaps.lower:,} of {gaps.count:,}",
-                "median": wording.gap(gaps.median),
-                "best document": f"{wording.gap(gaps.best.delta)} {gaps.best.source}",
-                "worst document": f"{wording.gap(gaps.worst.delta)} {gaps.worst.source}",
+                "median": gap(gaps.median),
+                "best document": f"{gap(gaps.best.delta)} {gaps.best.source}",
+                "worst document": f"{gap(gaps.worst.delta)} {gaps.worst.source}",
             }
-            for variant in variants
-            if (gaps := variant.documents)
-        ]
+
+
+def _runs(variants: list[Variant]) -> Rows:
+    """In one cell, which can wrap however many seeds there are."""
+    for variant in variants:
+        losses = dict(
+            zip(variant.seeds, map(number, getattr(variant, variant.metric)), strict=True)
+        )
+        losses |= dict.fromkeys(variant.diverged_seeds, "diverged")
+        listed = ", ".join(f"{loss}\xa0({seed})" for seed, loss in sorted(losses.items()))
+        yield {"variant": variant.name, "loss (seed)": listed}
+
+
+def details(group: Group, variants: list[Variant], results: Results) -> list[Table]:
+    """What follows a setting's ranking, the most useful first."""
+    factors = (
+        "A factor's effect is averaged over the other factors. An interaction (×) is how much one "
+        "factor's effect changes with the other."
     )
+    documents = "The difference from the baseline on each held-out document, over all seeds."
+    found = [
+        Table("What to use", _advice(group, results)),
+        costs(variants),
+        Table("Which factors matter", _effects(group), factors),
+        Table("Does the gap hold across documents?", _documents(variants), documents),
+        Table("Held-out loss of every run", _runs(variants)),
+    ]
+    return list(filter(None, found))
 
 
-def _power_law(trend: SizeTrend) -> str:
-    if not trend.fit:
-        return f"none: {trend.no_fit_reason}"
-    reach = trend.fit.exponent_ci[1] - trend.fit.exponent
-    return f"{trend.fit.scale:.3g} × N^-({trend.fit.exponent:.4f} ± {reach:.4f})"
+def _counts(title: str, tallies: list[Tally]) -> Rows:
+    for tally in tallies:
+        yield {
+            title: tally.name,
+            "among the best": number(tally.among_best, "d"),
+            **{each: str(tally.count(each)) for each in ("better", "same", "worse", "unclear")},
+            "mean": gap(wording.mean_of(tally.gaps)),
+            "lowest": gap(min(tally.gaps, default=None)),
+            "highest": gap(max(tally.gaps, default=None)),
+        }
+
+
+def overall(results: Results) -> list[Table]:
+    """What sums up a study of several datasets or sizes."""
+    choices = (
+        {"setting": wording.title(group), "first": group.best or wording.MISSING}
+        | {row["situation"].lower(): row["use"] for row in _advice(group, results)}
+        for group in results.groups
+    )
+    variants = (
+        f"How many of the {len(results.groups)} settings give each verdict against "
+        f"{results.baseline}, and their differences in loss. Each is tested on its own. "
+        "Among the best: it ranks first, or cannot be told from the variant that does."
+    )
+    factors = (
+        "The same for each factor, averaged over the others. A row that says “with” is an "
+        "interaction: better means that the two changes gain more together than apart."
+    )
+    luck = f"Quality first keeps {results.baseline} unless a variant is shown to be better."
+    found = [
+        Table("Variants over all settings", _counts("variant", variant_tallies(results)), variants),
+        Table("Factors over all settings", _counts("contrast", contrast_tallies(results)), factors),
+        Table("What to use", choices, luck),
+    ]
+    return list(filter(None, found)) if len(results.groups) > 1 else []
 
 
 def sizes(results: Results) -> Table:
@@ -256,44 +209,12 @@ def sizes(results: Results) -> Table:
     rows = []
     for trend in results.size_trends:
         slope = trend.gap_per_doubling or Comparison(verdict="baseline")
-        evidence = _evidence(slope)
-        rows.append(
-            {
-                "data": trend.data,
-                "variant": trend.name,
-                "trend": directions.get(slope.verdict, slope.verdict),
-                "gap per doubling": evidence.pop("difference"),
-                **evidence,
-                "power law": _power_law(trend),
-                "note": slope.reason or "",
-            }
-        )
-    return table_of(rows)
-
-
-def per_seed(variants: list[Variant]) -> Table:
-    """In one cell, which can wrap however many seeds there are."""
-
-    def row(variant: Variant) -> dict[str, str]:
-        losses = map(wording.number, getattr(variant, variant.metric))
-        cells = dict(zip(variant.seeds, losses, strict=True))
-        cells |= dict.fromkeys(variant.diverged_seeds, "diverged")
-        listed = ", ".join(f"{loss}\xa0({seed})" for seed, loss in sorted(cells.items()))
-        return {"variant": variant.name, "loss (seed)": listed}
-
-    return table_of([row(variant) for variant in variants])
-
-
-def run_documents(run: Run) -> Table:
-    """The longest held-out documents, which weigh most in the loss."""
-    longest = sorted(run.val_documents.items(), key=lambda item: -item[1].tokens)[:MOST_DOCUMENTS]
-    return table_of(
-        [
-            {
-                "document": without_folders(source),
-                "loss": wording.number(document.loss),
-                "tokens": f"{document.tokens:,}",
-            }
-            for source, document in longest
-        ]
-    )
+        law = f"none: {trend.no_fit_reason}"
+        if fit := trend.fit:
+            reach = fit.exponent_ci[1] - fit.exponent
+            law = f"{fit.scale:.3g} × N^-({fit.exponent:.4f} ± {reach:.4f})"
+        row = {"data": trend.data, "variant": trend.name}
+        row["trend"] = directions.get(slope.verdict, slope.verdict)
+        row |= _evidence(slope, "gap per doubling")
+        rows.append(row | {"power law": law, "note": slope.reason or ""})
+    return Table("Trends and power laws", rows, "N is the number of parameters.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from ablatory.analysis import wording
 from ablatory.analysis.results import Results
-from ablatory.console import counted, print_table, printable, stdout
+from ablatory.console import print_table, printable, stdout
 from ablatory.report import tables
 from ablatory.report.reading import read_results
 
@@ -17,58 +17,44 @@ def _print(text: str = "", style: str | None = None) -> None:
     stdout.print(printable(text), style=style, soft_wrap=not stdout.is_terminal)
 
 
-def _print_table(table: tables.Table) -> None:
+def print_titled(table: tables.Table, place: str = "") -> None:
     if table:
+        _print(f"\n{table.title}{place}", "bold")
         print_table(table.header, (list(map(tables.one_line, row)) for row in table.rows))
-        _print()
+        if table.key:
+            _print(table.key, "dim")
 
 
-def print_results(results: dict[str, Any]) -> None:
+def print_results(content: dict[str, Any]) -> None:
     """Print the ranked tables, and last, where the eye lands, the answer."""
-    study = Results.model_validate(results)
-    if len(study.groups) == 1 or len(study.variants) <= MOST_ROWS:
-        _print_details(study)
+    results = Results.model_validate(content)
+    several = len(results.groups) > 1
+    if several and len(results.variants) > MOST_ROWS:
+        _print("\nEach setting's ranking is in results.md and report.html.", "dim")
     else:
-        _print("\nEach setting's ranking is in results.md and report.html.\n", "dim")
-    for heading, key, table in tables.overall(study):
-        _print(heading, "bold")
-        _print(key, "dim")
-        _print_table(table)
-    for caution in [*study.cautions, *study.notes]:
-        _print(f"Note: {caution}", "yellow")
-    _print(study.answer, "bold")
-
-
-def _print_details(study: Results) -> None:
-    several = len(study.groups) > 1
-    for group, variants in study.by_group():
-        _print()
-        if several:
-            _print(wording.title(group), "bold")
-        _print_table(tables.costs(variants, study.tuned_key))
-        _print_table(tables.ranking(group, variants))
-        _print(tables.ranking_key(group), "dim")
-        if group.effects:
-            findings = (f"{' × '.join(each.factors)}: {each.matters}" for each in group.effects)
-            _print(f"Does it matter? {'; '.join(findings)}.")
-        if several:
-            _print(group.answer)
+        for group, variants in results.by_group():
+            for table in (tables.costs(variants), tables.ranking(group, variants)):
+                print_titled(table, f": {wording.title(group)}" * several)
+            if findings := [f"{' × '.join(e.factors)}: {e.matters}" for e in group.effects]:
+                _print(f"Does it matter? {'; '.join(findings)}.")
+            if several:
+                _print(group.answer)
+        print_titled(tables.sizes(results))
+    for table in tables.overall(results):
+        print_titled(table)
     _print()
-    _print_table(tables.sizes(study))
+    for caution in [*results.cautions, *results.notes]:
+        _print(f"Note: {caution}", "yellow")
+    _print(results.answer, "bold")
 
 
 def standing(folder: Path) -> str:
-    """A line for each variant of a study that is under way. It writes and draws nothing."""
-    results = read_results(folder)
-    width = max(len(tables.one_line(variant.name)) for variant in results.variants)
+    """The rankings of a study that is under way. It writes and draws nothing."""
     lines = []
-    for group, variants in results.by_group():
-        unit, setting = wording.UNITS[group.metric], tables.one_line(wording.title(group))
-        lines.append(f"So far on {setting}, in {unit} from {tables.one_line(group.baseline)}:")
-        for each in variants:
-            gap = f"{wording.gap(each.delta)} {wording.interval(each.ci)}" if each.ci else ""
-            gap = gap or (wording.gap(each.delta) if each.differences else "")
-            state = tables.status(each) or each.verdict
-            seeds = counted(len(each.seeds), "seed")
-            lines.append(f"  {tables.one_line(each.name):{width}}  {gap:26}  {state}, {seeds}")
+    for group, variants in read_results(folder).by_group():
+        table = tables.ranking(group, variants, notes=False)
+        rows = [list(map(tables.one_line, row)) for row in (table.header, *table.rows)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines.append(tables.one_line(f"So far on {wording.title(group)}:"))
+        lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join(lines)

@@ -4,15 +4,20 @@ from pathlib import Path
 from typing import Any
 
 from ablatory.analysis.single_run import run_answer, run_cautions
+from ablatory.analysis.wording import number
 from ablatory.errors import InputError
 from ablatory.files import user_path, write_text
+from ablatory.privacy import without_folders
 from ablatory.report.charts import Chart, Plot, Series
 from ablatory.report.figures import on_screen, write_figures
 from ablatory.report.history import read_curves
 from ablatory.report.loss_curve import loss_chart
 from ablatory.report.pages import page, stored_config
 from ablatory.report.reading import shareable
+from ablatory.report.tables import Table
 from ablatory.runs.folder import RunFolder
+
+MOST_DOCUMENTS = 30
 
 
 def write_report(folder: str | Path, *, private: bool = False) -> dict[str, Any]:
@@ -43,7 +48,14 @@ def _write_run_report(folder: Path, private: bool) -> dict[str, Any]:
             charts[label.replace(" ", "-")] = Plot("step", label, series)
     pictures = write_figures(folder, charts)
     words = {"answer": run_answer(run), "cautions": run_cautions(run, training)}
-    html = page("run", run=run, pictures=pictures, config=stored_config(folder), **words)
+    longest = sorted(run.val_documents.items(), key=lambda item: -item[1].tokens)[:MOST_DOCUMENTS]
+    rows = (
+        {"document": without_folders(name), "loss": number(own.loss), "tokens": f"{own.tokens:,}"}
+        for name, own in longest
+    )
+    documents = Table("Loss on the longest held-out documents", rows)
+    config = stored_config(folder)
+    html = page("run", run=run, pictures=pictures, config=config, documents=documents, **words)
     write_text(folder / "report.html", html)
     write_text(folder / "loss.svg", on_screen(pictures["loss"][0]))
     return RunFolder(folder).summary()

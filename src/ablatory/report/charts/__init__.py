@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-Point = tuple[float, float]
-
 COLOURS = {  # on light paper, and on dark
     "paper": ("#ffffff", "#0d1117"),
     "ink": ("#1b1f24", "#e6edf3"),
@@ -22,7 +20,7 @@ COLOURS = {  # on light paper, and on dark
 }
 DARK_MODE = "@media screen and (prefers-color-scheme: dark) {{ {} }}".format(
     " ".join(
-        f'svg [style*="{paint}: {light}"] {{ {paint}: {dark} !important }}'
+        f'[style*="{paint}: {light}"] {{ {paint}: {dark} !important }}'
         for light, dark in COLOURS.values()
         for paint in ("fill", "stroke")
     )
@@ -33,12 +31,12 @@ DARK_MODE = "@media screen and (prefers-color-scheme: dark) {{ {} }}".format(
 @dataclass(frozen=True)
 class Series:
     name: str
-    points: Sequence[Point]
+    points: Sequence[tuple[float, float]]
     colour: str = "blue"
     mark: str = ""
     line: str = "-"
     """`mark` and `line` are as matplotlib spells them."""
-    spread: Sequence[Point] = ()
+    spread: Sequence[Sequence[float]] = ()
     """The low and the high end at each point: a band, or bars in a plot that has `bars`."""
     legend: bool = True
 
@@ -50,9 +48,8 @@ class Plot:
     series: Sequence[Series]
     log_x: bool = False
     bars: bool = False
-    zero_line: bool = False
     y_covers: Sequence[float] = ()
-    """The values that the axis must show, by default all of them. Lines are cut beyond it."""
+    """The values that the axis must show, by default all of them. A zero among them gets a line."""
 
     def numbers(self) -> list[dict[str, Any]]:
         return [

@@ -10,6 +10,7 @@ from html import escape
 from statistics import median_high
 from typing import Any
 
+import numpy as np
 from matplotlib import style, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -141,13 +142,15 @@ def _plot(plot: Plot, width: float) -> Picture:
     picture = Picture(width, height + 44 + 13.5 * -(-len(labels) // columns))
     axes = picture.panel(54, 6, width - 68, height)
     axes.set(xlabel=one_line(plot.x), ylabel=plot.y, xscale="log" if plot.log_x else "linear")
-    if plot.zero_line:
+    if 0 in plot.y_covers:
         axes.axhline(0, color=_LIGHT["ink"], linewidth=0.8)
     handles = {}
     for index, each in enumerate(series):
         # Bars at one size would hide each other, so the series stand a little apart.
         nudge = (1 + 0.2 / len(series)) ** (index - (len(series) - 1) / 2) if plot.bars else 1
         x, y = [nudge * at for at, _ in each.points], [value for _, value in each.points]
+        if not each.line and plot.y_covers:  # a lone point cannot lead the eye out of the chart
+            y = [min(value, max(plot.y_covers) + 0.04 * np.ptp(plot.y_covers)) for value in y]
         colour, faint = _LIGHT[each.colour], each.colour == "faint"
         [line] = axes.plot(x, y, color=colour, linestyle=each.line, zorder=3 - faint)
         line.set_marker(each.mark or ("o" if len(x) == 1 else ""))
@@ -162,10 +165,9 @@ def _plot(plot: Plot, width: float) -> Picture:
             axes.vlines(x, lows, highs, color=colour, linewidth=1)
         elif each.spread and not faint:
             axes.fill_between(x, lows, highs, color=colour, alpha=0.13, lw=0)
-        for at, value in each.points[:: -1 - len(x) // _MOST_TOOLTIPS]:
-            picture.tooltips.append(
-                (axes, nudge * at, value, f"{each.name}: {value:.5g} at {at:,.7g}")
-            )
+        points = list(zip(x, y, each.points, strict=True))
+        for left, up, (at, value) in points[:: -1 - len(x) // _MOST_TOOLTIPS if each.line else 1]:
+            picture.tooltips.append((axes, left, up, f"{each.name}: {value:.5g} at {at:,.7g}"))
     if plot.y_covers:
         axes.set_ylim(_padded(plot.y_covers))
     axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
@@ -214,7 +216,9 @@ def _forest(forest: Forest, width: float) -> Picture:
     columns = -(-len(datasets) // bands)  # five panels make bands of three and two
     stride, heading, body = (right - left) / columns, 3 if single else 18, row * len(names)
     picture = Picture(width, bands * (heading + body + 20) + 34)
-    offsets = [(row + above) / 2 - 2 * narrow + 10 * (n - (len(sizes) - 1) / 2) for n in range(len(sizes))]
+    offsets = [
+        (row + above) / 2 - 2 * narrow + 10 * (n - (len(sizes) - 1) / 2) for n in range(len(sizes))
+    ]
     for index, data in enumerate(datasets):
         start, top = left + index % columns * stride, index // columns * (heading + body + 20)
         if not single:

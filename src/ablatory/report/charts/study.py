@@ -1,7 +1,9 @@
 """The charts of a study. A setting has the same few, however many variants there are."""
 
+import math
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from ablatory.analysis import wording
@@ -12,71 +14,50 @@ from ablatory.report.history import Curve, across_seeds, gap_between, read_curve
 from ablatory.report.tables import status
 from ablatory.runs.study_records import Outcome
 
-LOOKS = list(
-    zip(("blue", "orange", "green", "purple", "gold", "cyan", "red"), "os^DvPh", strict=True)
-)
+_COLOURS, _MARKS = ("blue", "orange", "green", "purple", "gold", "cyan", "red"), "os^DvPh"
 _FEWEST_POINTS = 4
 _EARLY = 0.3
 """The share of training that is left out when a loss axis is chosen."""
 
 Looks = dict[str, Series]
 """Each variant's name, colour and mark, as a series with no points."""
+Seeds = dict[int, Curve]
 
 
-@dataclass(frozen=True)
-class Exhibit:
-    name: str
-    """Of its files."""
-    kind: str
-    """Which caption it gets."""
-    section: str | int
-    """`differences`, `sizes`, or the index of its group."""
-    chart: Chart
-
-
-@dataclass
-class Training:
-    """One variant's curves by seed, in the unit that its group is compared in."""
-
-    variant: Variant
-    held_out: dict[int, Curve] = field(default_factory=dict)
-    training: dict[int, Curve] = field(default_factory=dict)
-    diverged: list[Curve] = field(default_factory=list)
-
-
-def exhibits(folder: Path, outcomes: list[list[Outcome]], results: Results) -> list[Exhibit]:
+def study_charts(
+    folder: Path, outcomes: list[list[Outcome]], results: Results
+) -> dict[str | int, Mapping[str, Chart]]:
+    """By their files' names, in sections: `differences`, `sizes`, and each group's index."""
     looks = _looks(outcomes, results)
-    found = [Exhibit("differences", "differences", "differences", differences(results))]
-    found += _sizes(results, looks)
+    found: dict[str | int, Mapping[str, Chart]] = {
+        "differences": {"differences": differences(results)},
+        "sizes": _sizes(results, looks),
+    }
     for index, (group, variants) in enumerate(results.by_group()):
         by_name = {outcome.entry.name: outcome for outcome in outcomes[index]}
-        curves = [_read_training(folder, by_name[each.name], each) for each in variants]
-        setting = f"{index + 1} {wording.title(group)[:60]}" if len(outcomes) > 1 else ""
-        plots = [(kind, "", plot) for kind, plot in _curves(group, curves, looks).items()]
-        plots += [("tuning", key, _tuning(group, variants, key, looks)) for key in _keys(results)]
-        found += [
-            Exhibit(_file_name(setting, kind, key), kind, index, plot)
-            for kind, key, plot in plots
-            if any(series.points for series in plot.series)
-        ]
+        plots = _curves(folder, [(each, by_name[each.name]) for each in variants], group, looks)
+        plots |= {f"tuning {k}": _tuning(group, variants, k, looks) for k in results.tuned_keys}
+        setting = f"{index + 1} {wording.title(group)[:60]}" * (len(outcomes) > 1)
+        found[index] = _named(setting, plots)
     return found
 
 
-def _keys(results: Results) -> list[str]:
-    return [results.tuned_key] if results.tuned_key else []
-
-
-def _file_name(*parts: str) -> str:
-    return "-".join(re.findall("[A-Za-z0-9]+", " ".join(parts)))
+def _named(setting: str, plots: dict[str, Plot]) -> dict[str, Plot]:
+    """Such as `2-novels_loss-by-time`. Plots with nothing to show are left out."""
+    return {
+        "_".join(re.sub("[^A-Za-z0-9]+", "-", part) for part in (setting, kind) if part): plot
+        for kind, plot in plots.items()
+        if any(series.points for series in plot.series)
+    }
 
 
 def _looks(outcomes: list[list[Outcome]], results: Results) -> Looks:
     """One look for a variant in every chart, by the study file's order. Past seven, the leaders."""
-    leaders = [tally.name for tally in variant_tallies(results)][: len(LOOKS)]
+    leaders = [tally.name for tally in variant_tallies(results)][: len(_COLOURS)]
     names = dict.fromkeys(outcome.entry.name for group in outcomes for outcome in group)
     looks = {name: Series(name, [], "faint", legend=False) for name in names}
-    for name, (colour, mark) in zip((n for n in names if n in leaders), LOOKS, strict=False):
-        looks[name] = Series(name, [], colour, mark)
+    for index, name in enumerate(name for name in names if name in leaders):
+        looks[name] = Series(name, [], _COLOURS[index], _MARKS[index])
     return looks | {group.baseline: Series(group.baseline, [], "ink") for group in results.groups}
 
 
@@ -98,99 +79,103 @@ def differences(results: Results) -> Forest:
     return Forest(f"{sampled}held-out loss minus the baseline's, {unit}", estimates, margin)
 
 
-def _sizes(results: Results, looks: Looks) -> list[Exhibit]:
+def _sizes(results: Results, looks: Looks) -> dict[str, Plot]:
     """Two charts for each dataset that was trained at several sizes. All gaps share one scale."""
     variants = {(each.data, each.size, each.name): each for each in results.variants}
-    gaps: dict[str, list[Series]] = {}
-    losses: dict[str, list[Series]] = {}
+    datasets: dict[tuple[str, str], tuple[list[Series], list[Series]]] = {}
     for trend in results.size_trends:
+        gaps, losses = datasets.setdefault((trend.data, wording.UNITS[trend.metric]), ([], []))
         look = replace(looks[trend.name], mark=looks[trend.name].mark or ".")
-        points = list(zip(trend.params, trend.loss, strict=True))
-        losses.setdefault(trend.data, []).append(replace(look, points=points))
-        ladder = [variants[trend.data, size, trend.name] for size in trend.sizes]
-        points = [(each.params, each.delta or 0) for each in ladder if each.differences]
-        cis = (each.ci or [each.delta or 0] * 2 for each in ladder if each.differences)
-        spread = [(low, high) for low, high in cis]
-        gaps.setdefault(trend.data, []).append(replace(look, points=points, spread=spread))
-    scale = heights([each for series in gaps.values() for each in series], skip=0)
-    found = []
-    for number, data in enumerate(gaps, 1):
-        unit = next(wording.UNITS[t.metric] for t in results.size_trends if t.data == data)
-        loss = Plot(
-            f"parameters, on {data[:24]}", f"held-out loss, {unit}", losses[data], log_x=True
-        )
-        gap = replace(loss, y=f"gap from the baseline, {unit}", series=gaps[data], bars=True)
-        gap = replace(gap, zero_line=True, y_covers=[0, *scale])
-        prefix = f"{number} {data[:60]}" if len(gaps) > 1 else ""
-        for kind, plot in (("gap-by-size", gap), ("loss-by-size", loss)):
-            found.append(Exhibit(_file_name(prefix, kind), kind, "sizes", plot))
+        losses.append(replace(look, points=list(zip(trend.params, trend.loss, strict=True))))
+        ladder = [v for s in trend.sizes if (v := variants[trend.data, s, trend.name]).differences]
+        points = [(each.params, each.delta or 0) for each in ladder]
+        spread = [each.ci or [each.delta or 0] * 2 for each in ladder]
+        gaps.append(replace(look, points=points, spread=spread))
+    scale = [0, *heights([each for gaps, _ in datasets.values() for each in gaps], skip=0)]
+    found: dict[str, Plot] = {}
+    for number, ((data, unit), (gaps, losses)) in enumerate(datasets.items(), 1):
+        loss = Plot(f"parameters, on {data[:24]}", f"held-out loss, {unit}", losses, log_x=True)
+        gap = replace(loss, y=f"gap from the baseline, {unit}", series=gaps, y_covers=scale)
+        plots = {"gap-by-size": replace(gap, bars=True), "loss-by-size": loss}
+        found |= _named(f"{number} {data[:60]}" * (len(datasets) > 1), plots)
     return found
 
 
-def _read_training(folder: Path, outcome: Outcome, variant: Variant) -> Training:
-    """Against tokens, since variants may differ in their batches."""
-    found = Training(variant)
+def _read(folder: Path, variant: Variant, outcome: Outcome) -> tuple[Seeds, Seeds]:
+    """Held-out and training loss in the group's unit, against tokens, since batches may differ."""
+    held_out, training = {}, {}
     for seed, run in (outcome.scored | outcome.diverged).items():
         keys = ("curve_loss", "val_loss", "train_loss", "loss")
         path, last_step = folder / outcome.entry.runs[str(seed)], run.step if run.scored else 0
         per_step, per_nat = run.tokens_seen / max(run.step, 1), 1.0
         if variant.metric != "val_loss":
             per_nat = (run.val_bits_per_byte or 0) / run.val_loss if run.val_loss else 0
-        on_the_way, held_out, evaluated, batches = (
+        on_the_way, whole, evaluated, batches = (
             [(x * per_step, y * per_nat) for x, y in curve if per_nat]
             for curve in read_curves(path, *keys, finished_at=last_step)
         )
-        if run.diverged:
-            found.diverged.append(on_the_way or held_out or batches)
-        else:
-            found.held_out[seed] = on_the_way or held_out
-            found.training[seed] = evaluated if len(evaluated) >= _FEWEST_POINTS else batches
-    return found
+        held_out[seed] = on_the_way or whole
+        training[seed] = evaluated if len(evaluated) >= _FEWEST_POINTS else batches
+    return held_out, training
 
 
-def _curves(group: Group, curves: list[Training], looks: Looks) -> dict[str, Plot]:
-    def band(each: Training, by_seed: dict[int, Curve], x_per_token: float = 1) -> Series:
-        mean, spread = across_seeds(list(by_seed.values()))
-        points = [(x * x_per_token, y) for x, y in mean]
-        return replace(looks[each.variant.name], points=points, spread=spread)
+def _band(look: Series, curves: Iterable[Curve], x_per_token: float = 1) -> Series:
+    mean, spread = across_seeds(list(curves))
+    return replace(look, points=[(x * x_per_token, y) for x, y in mean], spread=spread)
 
-    def plot(x: str, y: str, series: list[Series], extra: list[Series]) -> Plot:
+
+def _curves(
+    folder: Path, ranked: list[tuple[Variant, Outcome]], group: Group, looks: Looks
+) -> dict[str, Plot]:
+    def plot(y: str, series: list[Series], x: str = "training tokens") -> Plot:
         label = f"{y}, {wording.UNITS[group.metric]}"
-        return Plot(x, label, series + extra, y_covers=heights(series, _EARLY))
+        return Plot(x, label, series, y_covers=heights(series, _EARLY))
 
-    baseline = next(each for each in curves if each.variant.verdict == "baseline")
-    leader = next((each for each in curves if each is not baseline), None)
+    curves = {variant.name: _read(folder, variant, outcome) for variant, outcome in ranked}
+    leader = next((name for name in curves if name != group.baseline), None)
     tokens, time, gaps, fit, diverged = [], [], [], [], []
-    for each in curves:
-        name, speed = each.variant.name, each.variant.tokens_per_second
-        tokens.append(band(each, each.held_out))
+    for variant, _ in ranked:
+        name, seeds, speed = variant.name, variant.seeds, variant.tokens_per_second
+        look, (held_out, training), reference = looks[name], curves[name], curves[group.baseline][0]
+        tokens.append(_band(look, (held_out[seed] for seed in seeds)))
         if speed:
-            time.append(band(each, each.held_out, 1 / speed))
-        paired = {
-            seed: gap_between(each.held_out[seed], baseline.held_out[seed])
-            for seed in each.variant.paired_seeds
-        }
-        if len((gap := band(each, paired)).points) > 1:
+            time.append(_band(look, (held_out[seed] for seed in seeds), 1 / speed))
+        gap = _band(look, (gap_between(held_out[s], reference[s]) for s in variant.paired_seeds))
+        if len(gap.points) > 1:
             gaps.append(gap)
-        if each is baseline or each is leader:
-            dashed = replace(
-                band(each, each.training), name=f"{name}, training", mark="", line="--"
-            )
-            fit += [replace(tokens[-1], name=f"{name}, held-out"), replace(dashed, spread=())]
-        lost = replace(looks[name], name=f"{name}, diverged", mark="", line=":", legend=True)
-        diverged += [replace(lost, points=curve) for curve in each.diverged]
-    gap_plot = plot("training tokens", "gap from the baseline", gaps, [])
+        if name in (group.baseline, leader):
+            dashed = replace(look, name=f"{name}, training", mark="", line="--")
+            fit.append(replace(tokens[-1], name=f"{name}, held-out"))
+            fit.append(replace(_band(dashed, (training[seed] for seed in seeds)), spread=()))
+        lost = replace(look, name=f"{name}, diverged", mark="", line=":", legend=True)
+        diverged += [_band(lost, [held_out[s] or training[s]]) for s in variant.diverged_seeds]
+    gap_plot = plot("gap from the baseline", gaps)
     return {
-        "loss-by-tokens": plot("training tokens", "held-out loss", tokens, diverged),
-        "loss-by-time": plot("seconds of training", "held-out loss", time, []),
-        "gap-by-tokens": replace(gap_plot, zero_line=True, y_covers=[0, *gap_plot.y_covers]),
-        "overfitting": plot("training tokens", "loss", fit, []),
+        "loss-by-tokens": replace(plot("held-out loss", tokens), series=tokens + diverged),
+        "loss-by-time": plot("held-out loss", time, "seconds of training"),
+        "gap-by-tokens": replace(gap_plot, y_covers=[0, *gap_plot.y_covers]),
+        "overfitting": plot("loss", fit),
     }
 
 
 def _tuning(group: Group, variants: list[Variant], key: str, looks: Looks) -> Plot:
+    """Every run is a point. The loss of one that diverged counts as infinite."""
     series = []
     for variant in variants:
-        points = [(each.value, each.loss) for each in variant.tuning if each.loss is not None]
-        series.append(replace(looks[variant.name], points=points))
-    return Plot(key, f"tuning loss, {wording.UNITS[group.metric]}", series, log_x=True)
+        look, runs = looks[variant.name], [run for run in variant.tuning if key in run.values]
+        look = replace(look, mark=look.mark or "o", line="")
+        chosen, others, lost = Curve(), Curve(), Curve()
+        for run in runs:
+            kind = lost if run.loss is None else chosen if run.chosen else others
+            kind.append((run.values[key], math.inf if run.loss is None else run.loss))
+        series += [
+            replace(look, points=chosen),
+            replace(look, points=others, name=f"{variant.name}, not chosen", legend=False),
+            replace(look, points=lost, name=f"{variant.name}, diverged", legend=False, mark="X"),
+        ]
+    points = [point for each in series for point in each.points]
+    losses = sorted(y for _, y in points if y < math.inf) or [0]
+    # Runs far past the best value would flatten the rest.
+    shown = [losses[0], losses[3 * len(losses) // 4], *heights(series[::3], skip=0)]
+    label = f"tuning loss, {wording.UNITS[group.metric]}"
+    return Plot(key, label, series, log_x=all(x > 0 for x, _ in points), y_covers=shown)
