@@ -5,6 +5,7 @@ import math
 import random
 from dataclasses import dataclass
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ablatory.analysis.looks import Looks
 from ablatory.config.axes import Axis
 from ablatory.runs.records import Run, RunData
 from ablatory.runs.study_records import Entry
+from ablatory.studies.lab import rules
 from ablatory.studies.policy import Contender, Contest
 
 BEST_RATE = {"adamw": 0.005, "muon": 0.014}
@@ -98,15 +100,52 @@ class World:
         """The model, with its grid offset at random, and its best rate `off` times the start."""
         return self.model(gap, 2 ** self.random.uniform(-0.5, 0.5) / off)
 
-    def study(self, models, seeds="auto", most=12, looks=None):
+    def contest(self, models, seeds="auto", most=12, looks=None, offset=0, tuned=True):
         staged = seeds == "auto"
         count = most if staged else seeds
-        contest = Contest(
-            [Contender(ENTRY, self.axes(), model) for model in models],
-            range(self.first_seed, self.first_seed + count),
+        return Contest(
+            [Contender(ENTRY, self.axes() * tuned, model) for model in models],
+            range(self.first_seed + offset, self.first_seed + offset + count),
             staged,
             0.005,
             (looks or Looks()).extended(count, staged),
         )
+
+    def study(self, *arguments, **options):
+        contest = self.contest(*arguments, **options)
         assert not list(contest.wanted())  # every result is there at once
         return contest
+
+
+class SimulatedLab:
+    """The lab's rules on simulated models. A try is a true gap from the champion."""
+
+    def __init__(self, world):
+        self.world, self.kept, self.judged, self.gain = world, 0, 0, 0.0
+        self.champion = world.model()
+        rules.settle_champion(self._arena([self.champion]), kept=0)
+
+    def _arena(self, models, **options):
+        def finish(work):
+            assert not list(work)
+
+        return SimpleNamespace(
+            contest=lambda offset: self.world.contest(models, offset=offset, **options),
+            finish=finish,
+        )
+
+    def attempt(self, gap):
+        """Whether it was kept, and the runs that it took."""
+        challenger, before = self.world.copy(self.gain + gap), self.world.runs
+        ruling = rules.rule_on(self._arena([self.champion, challenger]), self.kept, self.judged)
+        self.judged += ruling.judged
+        if ruling.keep:
+            self.champion, self.kept, self.gain = challenger, self.kept + 1, self.gain + gap
+            rules.settle_champion(self._arena([self.champion]), self.kept)
+        return ruling.keep, self.world.runs - before
+
+    def confirm(self, earlier):
+        """Each side at one rate, as the real one has them: here, the curve's best."""
+        models = [self.world.model(gap) for gap in (0, self.gain)]
+        fixed = [lambda t, m=m: m(t._replace(values=(self.world.best_rate,))) for m in models]
+        return rules.confirm(self._arena(fixed, seeds=rules.CONFIRMING_SEEDS, tuned=False), earlier)

@@ -15,6 +15,7 @@ import ablatory
 from ablatory import InputError
 from ablatory.runs.folder import RunFolder
 from ablatory.studies.timing import parse_budget
+from ablatory.training import arithmetic
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TWO = {"plain": {}, "swiglu": {"model.ffn": "gated", "model.activation": "silu"}}
@@ -302,3 +303,109 @@ def test_runs_are_repeated_when_their_starting_model_has_changed(study, small_da
     study(f"train.init_from={moved}", variants=variants, budget="1m")
     assert manifest(tmp_path / "out")["decisions"] == decisions
     assert logs(tmp_path / "out") == before
+
+
+def test_runs_of_other_arithmetic_are_not_mixed_in_and_not_lost(study, tmp_path, monkeypatch):
+    from ablatory.model import layers
+
+    before, folders = study(), logs(tmp_path / "out")
+    with monkeypatch.context() as patch:
+        patch.setitem(layers.ACTIVATIONS, "silu", lambda x: x.tanh())
+        arithmetic._probe.cache_clear()
+        after = study()
+    arithmetic._probe.cache_clear()
+    assert after["plain"]["val_loss"] == before["plain"]["val_loss"]
+    assert not set(after["swiglu"]["val_loss"]) & set(before["swiglu"]["val_loss"])
+    assert study()["swiglu"]["val_loss"] == before["swiglu"]["val_loss"]
+    assert len(logs(tmp_path / "out")) == len(folders) + 2
+
+
+def test_a_run_with_damaged_weights_is_trained_again(study, tmp_path, capsys):
+    before = study(seeds=1)
+    file = next(tmp_path.glob("out/runs/plain-*/checkpoints/*/model.safetensors"))
+    content = file.read_bytes()
+    file.write_bytes(content[:-1] + bytes([content[-1] ^ 64]))
+    assert study(seeds=1)["plain"]["val_loss"] == before["plain"]["val_loss"]
+    assert len(logs(tmp_path / "out")) == 3 and "is damaged" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"variants": {"a": {}, "b": {"optim.muon_momentum": 0.8}}},
+        {"grid": {"model.rope_base": [100, 1000]}},
+        {"set": {"model.options.experts": 4}},
+        {"tune": {"optim.muon_lr_scale": [2]}},
+    ],
+)
+def test_a_key_without_effect_is_refused(study, content):
+    with pytest.raises(InputError, match="would have no effect"):
+        study(plan=True, **content)
+
+
+IDEAS = """
+import torch
+from torch import nn
+
+class Experts(nn.Module):
+    def __init__(self, width, hidden, experts=4, gain=1.0):
+        super().__init__()
+        self.router, self.gain = nn.Linear(width, experts), gain
+        self.experts = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width))
+            for _ in range(experts)
+        )
+    def forward(self, x):
+        weight, choice = self.router(x).softmax(-1).max(-1)
+        output = torch.zeros_like(x)
+        for index, expert in enumerate(self.experts):
+            output[choice == index] = expert(x[choice == index]).to(x.dtype)
+        return output * weight[..., None] * self.gain
+
+class Mean(nn.Module):
+    def __init__(self, width, heads):
+        super().__init__()
+        self.up, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+    def forward(self, x):
+        x = sum(self.up(x).chunk(3, -1))
+        return self.out(x.cumsum(1) / torch.arange(1, x.shape[1] + 1)[:, None])
+"""
+
+
+def test_experts_are_matched_by_total_or_active_size_and_cost_what_they_compute(study, tmp_path):
+    (tmp_path / "ideas.py").write_text(IDEAS)
+    variants = {"dense": {}, "experts": {"model.ffn": "ideas.py:Experts"}}
+    total, active = (
+        study("train.steps=100", variants=variants, match=match, equal="flops", plan=True)
+        for match in ("params", "active")
+    )
+    assert total["experts"]["params"] == pytest.approx(total["dense"]["params"], rel=0.01)
+    assert total["experts"]["ffn_hidden"] < 35 and active["experts"]["ffn_hidden"] > 120
+    assert active["experts"]["steps"] == pytest.approx(100, abs=3)
+
+
+def test_non_embedding_parameters_can_be_matched(study):
+    variants = {"a": {}, "tied": {"model.tie_embeddings": True}}
+    planned = study(variants=variants, match="non_embedding", plan=True)
+    assert planned["tied"]["ffn_hidden"] == planned["a"]["ffn_hidden"]
+    assert study(variants=variants, plan=True)["tied"]["ffn_hidden"] > planned["a"]["ffn_hidden"]
+
+
+def test_options_can_be_swept_and_tuned_unless_they_change_the_size(study, tmp_path):
+    (tmp_path / "ideas.py").write_text(IDEAS)
+    shared = SMALL | {"model.ffn": "ideas.py:Experts", "train.steps": 2}
+    grid = {"model.options.experts": [1, 2]}
+    results = study(set=shared, grid=grid, tune={"model.options.gain": [0.5]}, seeds=1)
+    assert list(results["experts=2"]["tuned"]) == ["model.options.gain"]
+    assert len({point["loss"] for point in results["experts=2"]["tuning"]}) > 1
+    with pytest.raises(InputError, match="changes the size"):
+        study(set=shared, variants={"a": {}}, tune={"model.options.experts": [2]}, plan=True)
+
+
+def test_the_answer_says_what_a_users_attention_lost(study, tmp_path, capsys):
+    (tmp_path / "ideas.py").write_text(IDEAS)
+    variants = {"a": {}, "mine": {"model.attention": "ideas.py:Mean"}}
+    study("model.positions=rope", "model.qk_norm=true", variants=variants, seeds=1)
+    said = "mine also differs from a in model.positions (none, not rope), model.qk_norm (False"
+    assert said in capsys.readouterr().err
+    assert said in json.loads((tmp_path / "out" / "results.json").read_text())["answer"]

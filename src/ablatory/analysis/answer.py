@@ -7,10 +7,8 @@ from ablatory.analysis.results import Group, Results, Variant
 from ablatory.analysis.tallies import variant_tallies
 from ablatory.analysis.wording import UNITS, listed, place, unasked_differences
 from ablatory.console import counted
-from ablatory.runs.records import Run
 
 UNEQUAL_PARAMETERS = 0.02
-NOTABLE_RISE = 0.005
 MANY_PASSES = 4.5
 
 
@@ -206,27 +204,4 @@ def cautions(results: Results) -> list[str]:
             f"Each training token was seen up to {passes:.0f} times. The ranking may reflect "
             "resistance to overfitting, and change with more text."
         )
-    return found
-
-
-def run_answer(run: Run) -> str:
-    if run.diverged:
-        return f"The run diverged at step {run.step:,} of {run.steps:,}. Try a lower learning rate."
-    progress = {
-        "completed": f"after {counted(run.step, 'step')}",
-        "stopped_early": f"when it stopped early, at step {run.step:,} of {run.steps:,}",
-    }.get(run.status, f"so far, at step {run.step:,} of {run.steps:,}")
-    if run.val_loss is None:
-        return f"There is no held-out loss {progress}."
-    subject = "Sampled held-out loss" if run.val_sampled else "Held-out loss"
-    return f"{subject} is {run.val_loss:.4f} nats {progress}."
-
-
-def run_cautions(run: Run) -> list[str]:
-    found = []
-    if not (run.scored or run.diverged):
-        found.append("The run is unfinished. If it has stopped, the same command continues it.")
-    best, last = run.best_val_loss, run.val_loss
-    if best is not None and run.best_step and (last is None or last > best + NOTABLE_RISE):
-        found.append(f"Held-out loss was lowest at step {run.best_step:,} ({best:.4f} nats).")
     return found

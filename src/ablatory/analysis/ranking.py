@@ -28,7 +28,9 @@ def looks_of(entry: Entry) -> Looks:
     return Looks({look.seeds: look.share for look in entry.looks})
 
 
-def against_baseline(outcomes: list[Outcome], margin: float, looks: Looks) -> list[Comparison]:
+def against_baseline(
+    outcomes: list[Outcome], margin: float, looks: Looks, family: int | None = None
+) -> list[Comparison]:
     """Each later outcome against the first. `margin` is in nats."""
     baseline, *rivals = outcomes
     metric = common_metric(outcomes)
@@ -38,7 +40,7 @@ def against_baseline(outcomes: list[Outcome], margin: float, looks: Looks) -> li
         paired_differences(scores(rival, metric), reference) if same_text else {}
         for rival, same_text in zip(rivals, comparable, strict=True)
     ]
-    comparisons = compare(differences, margin * units_per_nat(outcomes, metric), looks=looks)
+    comparisons = compare(differences, margin * units_per_nat(outcomes, metric), family, looks)
     for rival, same_text, comparison in zip(rivals, comparable, comparisons, strict=True):
         _account_for_divergence(comparison, rival, baseline)
         if not same_text:

@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ablatory import __version__
-from ablatory.cli import bench, prepare, presets, report, study, train, use
+from ablatory.cli import bench, lab, prepare, presets, report, study, train, use
 from ablatory.errors import AblatoryError, explain
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ app.command()(study.demo)
 app.command()(prepare.prepare)
 _with_settings(train.train)
 _with_settings(study.study)
+app.add_typer(lab.app, name="lab")
 app.command()(report.report)
 app.command()(use.sample)
 app.command("eval")(use.evaluate)

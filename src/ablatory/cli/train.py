@@ -21,7 +21,7 @@ Arguments = Annotated[
 Data = Annotated[list[str], typer.Option("--data", help="A dataset, or documents to prepare.")]
 
 
-def _request(arguments: list[str] | None, data: list[str]) -> dict[str, Any]:
+def parse_request(arguments: list[str] | None, data: list[str]) -> dict[str, Any]:
     refuse_options(arguments or [])
     if len(data) > 1:
         raise InputError("One model trains on one --data. Join documents with `ablatory prepare`.")
@@ -38,7 +38,7 @@ def train(data: Data, out: Out, arguments: Arguments = None, json: JsonFlag = Fa
 
     is_main = os.environ.get("RANK", "0") == "0"
     try:
-        run = single.train(**_request(arguments, data), out=out)
+        run = single.train(**parse_request(arguments, data), out=out)
     except KeyboardInterrupt:
         if is_main and find_checkpoint(user_path(out), "latest"):
             say("Run the same command again to continue from the last checkpoint.")
@@ -63,7 +63,7 @@ def check(data: Data, arguments: Arguments = None, json: JsonFlag = False) -> No
     from ablatory.console import print_table
     from ablatory.diagnostics import trials
 
-    result = trials.check(**_request(arguments, data))
+    result = trials.check(**parse_request(arguments, data))
     if json:
         print_json(result)
     else:
@@ -84,7 +84,7 @@ def lr_find(
     from ablatory.console import printable
     from ablatory.diagnostics import trials
 
-    result = trials.lr_find(**_request(arguments, data), out=out)
+    result = trials.lr_find(**parse_request(arguments, data), out=out)
     if json:
         print_json(result)
     else:
@@ -104,7 +104,7 @@ def profile(
     from ablatory.console import print_table, printable
     from ablatory.diagnostics import trials
 
-    result = trials.profile(**_request(arguments, data), out=out)
+    result = trials.profile(**parse_request(arguments, data), out=out)
     if json:
         print_json(result)
         return

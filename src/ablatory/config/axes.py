@@ -36,6 +36,12 @@ class Axis:
             return round(1 - float(f"{1 / (1 + odds):.3g}"), 12)
         return float(f"{odds / (1 + odds) if self.kind == 'share' else odds:.3g}")
 
+    def starts_around(self, value: float | None) -> list[float]:
+        """Where to start the next time, now that `value` is known to be good."""
+        if not value:
+            return list(self.starts)
+        return [value / 2, value, value * 2] if self.kind == "rate" else [value]
+
     @property
     def zero(self) -> float:
         """Where 0 lies, which no number of halvings would reach."""

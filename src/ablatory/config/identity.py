@@ -27,6 +27,7 @@ LATER_KEYS = {
     "model.output": "linear",
     "model.module": "gpt",
     "train.loss": "cross_entropy",
+    "train.held_out_part": "all",
 }
 
 

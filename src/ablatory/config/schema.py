@@ -230,6 +230,9 @@ class TrainConfig(Section):
     holdout: Literal["val", "tuning", "both"] = "val"
     """`tuning` sets a slice of the training split aside and scores that instead. `both` scores
     the slice, as `tuning_loss`, beside the held-out split."""
+    held_out_part: Literal["all", "open", "sealed"] = "all"
+    """The held-out text that is scored. A lab's tries see the `open` half, and `lab confirm` sees
+    the `sealed` half."""
     checkpoint_every: Count | None = None
     """Steps between checkpoints. Unset: every few minutes. Each new best is saved too."""
     log_every: Count = 10

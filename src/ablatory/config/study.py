@@ -89,11 +89,18 @@ class StudyConfig(Section):
 class Study:
     """A study file with the command line applied, and its grid spelt out as variants."""
 
-    def __init__(self, source: StudySource, overrides: Overrides = None) -> None:
+    def __init__(
+        self, source: StudySource, overrides: Overrides = None, stored: bool = False
+    ) -> None:
+        """`stored` settings were written by ablatory, and may hold keys that do not apply."""
         if isinstance(source, Mapping):
-            self.name, content = "study", _based(source, Path())
+            self.name, written = "study", _normalised(source, Path())
         else:
-            self.name, content = Path(source).stem, _read(find_file(source, "study"))
+            self.name, written = Path(source).stem, _written(find_file(source, "study"))
+        content = _based(written)
+        self._preset = content if stored else _based({"base": written.get("base")})
+        if isinstance(source, str) and source in presets("study"):
+            self._preset = content
         self.overrides: Settings = {}
         typed: set[str] = set()
         for key, value in parse_overrides(overrides).items():
@@ -112,6 +119,7 @@ class Study:
         based = config.base != "none"
         self.shared = merge(load_settings(config.base) if based else {}, config.set)
         self.typed = {*(own_keys(config.base) if based else ()), *config.set, *self.overrides}
+        self.typed = set() if stored else self.typed
         variants = config.variants or _grid_cells(config.grid)
         self.variants = {
             name: {key: value for key, value in own.items() if key != "tune"}
@@ -128,6 +136,18 @@ class Study:
     @property
     def is_staged(self) -> bool:
         return self.config.seeds == "auto"
+
+    def given_to(self, variant: str) -> set[str]:
+        """The keys that the user wrote for this variant alone. A preset's are only defaults."""
+        is_own = self.config.variants not in ({}, self._preset.get("variants"))
+        return {*self.variants[variant], *_keys(self._own_tune.get(variant))} if is_own else set()
+
+    @property
+    def given_to_all(self) -> set[str]:
+        config, preset = self.config, self._preset
+        inherited = {k for k, v in preset.get("set", {}).items() if config.set.get(k) == v}
+        swept = [] if config.grid == preset.get("grid") else config.grid
+        return {*(self.typed - inherited), *self.overrides, *swept, *_keys(config.tune)}
 
     def seeds_from(self, first: int) -> list[int]:
         seeds = self.config.max_seeds if self.config.seeds == "auto" else self.config.seeds
@@ -177,10 +197,8 @@ class Study:
                     f"The {kind} set {min(clash)} themselves, so setting it for all would make "
                     "their names untrue. Change it in a copy of the study file."
                 )
-        if "train.eval_tokens" in own:
-            raise InputError(
-                "Variants are scored on the same text. Put train.eval_tokens in `set`."
-            )
+        if scoring := own & {"train.eval_tokens", "train.held_out_part"}:
+            raise InputError(f"Variants are scored on the same text. Put {min(scoring)} in `set`.")
         layers = [self.shared, *config.sizes.values(), *self.variants.values(), self.overrides]
         if any(layer.get("train.patience") for layer in layers):
             raise InputError("A study compares at a fixed step. Leave train.patience out.")
@@ -198,8 +216,12 @@ class Study:
             raise InputError(f"At most {MOST_TUNED_KEYS} keys can be tuned. Put others in a grid.")
 
 
+def _keys(tune: Tune | None) -> Starts:
+    return tune if isinstance(tune, dict) else {}
+
+
 def _check_tune(tune: Tune, fixed: Collection[str]) -> None:
-    for key, values in tune.items() if isinstance(tune, dict) else ():
+    for key, values in _keys(tune).items():
         if not key.startswith(_TUNABLE):
             raise InputError(
                 f"Tuning {key} could undo the matching of size and tokens. Tune an optim key, "
@@ -211,15 +233,16 @@ def _check_tune(tune: Tune, fixed: Collection[str]) -> None:
             raise InputError(f"{key} is both set and tuned. Add tune=none.")
 
 
-def _read(path: Path) -> dict[str, Any]:
-    return _based(read_yaml(path), path.parent)
+def _written(path: Path) -> dict[str, Any]:
+    return _normalised(read_yaml(path), path.parent)
 
 
-def _based(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    content = _normalised(written, folder)
-    if content.get("base") in presets("study"):
-        return _extended(_read(presets("study")[content.pop("base")]), content)
-    return content
+def _based(content: dict[str, Any]) -> dict[str, Any]:
+    """On top of the study preset that it extends, if any."""
+    if content.get("base") not in presets("study"):
+        return content
+    own = {key: value for key, value in content.items() if key != "base"}
+    return _extended(_based(_written(presets("study")[content["base"]])), own)
 
 
 def _extended(content: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

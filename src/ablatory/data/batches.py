@@ -19,6 +19,7 @@ Span = tuple[int, int]
 IGNORE = -1  # as in model/loss.py, which exports ship and so cannot import this
 TUNING_SHARE = 0.08
 TUNING_BLOCKS = 32
+HALVED_BLOCKS = 16
 
 
 def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
@@ -83,6 +84,14 @@ def set_aside_for_tuning(tokens: int, context: int) -> tuple[list[Span], list[Sp
     length = int(tokens * TUNING_SHARE / blocks)
     kept = [(start, end - length) for start, end in pairwise(edges)]
     return kept, [(end - length, end) for end in edges[1:]]
+
+
+def held_out_spans(tokens: int, part: str) -> list[Span]:
+    """All of the held-out split, or one of two halves that take turns along it."""
+    if part == "all":
+        return [(0, tokens)]
+    edges = [tokens * block // HALVED_BLOCKS for block in range(HALVED_BLOCKS + 1)]
+    return list(pairwise(edges))[part == "sealed" :: 2]
 
 
 @dataclass(frozen=True)

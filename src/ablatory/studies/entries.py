@@ -15,6 +15,7 @@ from ablatory.config.schema import RunConfig
 from ablatory.config.study import Study
 from ablatory.data.dataset import Dataset
 from ablatory.errors import InputError
+from ablatory.model.cost import cost_of
 from ablatory.training.request import Data, Request, open_data
 from ablatory.training.resolve import resolve
 from ablatory.training.starting import weights_fingerprint
@@ -55,6 +56,10 @@ class Entry:
         """Starting weights count by their content, wherever they lie."""
         config = self.config.replace(train=self.config.train.replace(init_from=None))
         return run_id(config, f"{self.inputs} {question}".strip())
+
+    @property
+    def params(self) -> int:
+        return cost_of(self.config.model).params
 
     @property
     def sets_own_length(self) -> bool:

@@ -11,6 +11,7 @@ from ablatory.errors import InputError
 from ablatory.model.cost import cost_of
 from ablatory.studies.entries import Entry, Group, blamed_on
 from ablatory.studies.matching import matched_sizes
+from ablatory.training.effects import effective_settings, idle_keys, require_effective
 from ablatory.training.sizing import SIZED_KEYS
 
 # These follow from other keys, or are the study's own doing.
@@ -49,9 +50,10 @@ def match(group: Group, study: Study) -> Group:
 def with_axes(entry: Entry, study: Study) -> Entry:
     """The keys to tune, each of whose starting values must be usable and leave the size alone."""
     starts = study.starting_values(entry.name, entry.config.optim.lr)
-    entry = replace(entry, axes=[axis_for(key, values) for key, values in starts.items()])
     # An option need not have a default, and the model must be built to be counted.
     entry = entry.changed({key: values[0] for key, values in starts.items() if OPTION.match(key)})
+    axes = [axis_for(key, starts[key]) for key in starts if key not in idle_keys(entry.config)]
+    entry = replace(entry, axes=axes)
     first = [axis.starts[0] for axis in entry.axes]
     for index, axis in enumerate(entry.axes):
         # The search goes beyond the starting values, and one alone would show no change of size.
@@ -63,6 +65,14 @@ def with_axes(entry: Entry, study: Study) -> Entry:
                     "matching. Put it in a grid."
                 )
     return entry
+
+
+def require_effects(entries: list[Entry], study: Study) -> None:
+    """A variant's own key must have an effect on it, and a key for all on at least one."""
+    for entry in entries:
+        with blamed_on(entry.name):
+            require_effective(study.given_to(entry.name), [entry.config])
+    require_effective(study.given_to_all, [entry.config for entry in entries])
 
 
 def require_independent_seeds(group: Group, seeds: list[int]) -> None:
@@ -78,7 +88,7 @@ def require_independent_seeds(group: Group, seeds: list[int]) -> None:
 
 def unasked(entry: Entry, baseline: Entry) -> dict[str, tuple[Any, Any]]:
     """The baseline's value and the entry's, wherever they differ though neither sets the key."""
-    theirs, ours = baseline.config.settings(), entry.config.settings()
+    theirs, ours = effective_settings(baseline.config), effective_settings(entry.config)
     asked = {*entry.own_settings, *baseline.own_settings, *entry.matched}
     asked |= {axis.key for axis in (*entry.axes, *baseline.axes)}
     return {

@@ -11,6 +11,7 @@ from ablatory.files import checked, read_json, write_json
 from ablatory.privacy import without_folders
 from ablatory.runs.study_records import STUDY_FORMAT_VERSION
 from ablatory.runtime.provenance import command_line, versions
+from ablatory.studies.plan import Plan
 from ablatory.studies.progress import Progress
 
 
@@ -28,8 +29,12 @@ class _Kept(BaseModel):
     looks_taken: dict[str, dict[int, Positive]] = {}
 
 
-def read_earlier(folder: Path) -> dict[str, Any]:
-    file = folder / "study.json"
+def to_keep(plan: Plan) -> dict[str, Any]:
+    system, timing = plan.layout.system.model_dump(), plan.timing
+    return {"system": system, "speeds": timing.speeds, "decisions": timing.decisions}
+
+
+def read_earlier(file: Path) -> dict[str, Any]:
     return (
         dict(checked(_Kept, read_json(file, STUDY_FORMAT_VERSION), file)) if file.exists() else {}
     )
@@ -61,7 +66,6 @@ def write_manifest(progress: Progress) -> None:
         "command": command_line(),
         "versions": versions(),
         "hardware": plan.layout.hardware,
-        "system": plan.layout.system.model_dump(),
         "spec": without_folders(study.as_file(plan.copies)),
         "baseline": study.baseline,
         "margin": config.margin,
@@ -74,8 +78,7 @@ def write_manifest(progress: Progress) -> None:
         "factors": list(config.grid),
         "notes": plan.notes,
         "entries": entries,
-        "speeds": plan.timing.speeds,
-        "decisions": plan.timing.decisions,
+        **to_keep(plan),
         "looks_taken": progress.looks_taken(),
     }
     write_json(progress.folder / "study.json", manifest)

@@ -10,7 +10,7 @@ from ablatory.config.schema import RunConfig, SystemConfig
 from ablatory.config.study import Study
 from ablatory.errors import InputError
 from ablatory.studies.entries import Entry, Group, expand, without_twins
-from ablatory.studies.fairness import match, require_independent_seeds, with_axes
+from ablatory.studies.fairness import match, require_effects, require_independent_seeds, with_axes
 from ablatory.studies.jobs import Executor
 from ablatory.studies.survey import Layout, choose_layout
 from ablatory.studies.timing import Timing, expected_runs
@@ -58,6 +58,7 @@ def make_plan(
         return entry.changed(changes)
 
     groups = [[with_axes(frozen(entry), study) for entry in group] for group in groups]
+    require_effects([entry for group in groups for entry in group], study)
     groups = [without_twins(match(group, study)) for group in groups]
 
     seeds = study.seeds_from(groups[0][0].config.train.seed)

@@ -44,7 +44,7 @@ class Contender:
         run = self.result(trial)
         if run is None:
             return None
-        return math.inf if run.diverged else run.tuning_loss or 0.0
+        return math.inf if run.diverged else run.tuning_loss or run.val_loss
 
     def outcome(self) -> Outcome:
         return Outcome.of(self.entry, {s: self.result(t) for s, t in self.search.chosen.items()})
@@ -55,6 +55,9 @@ class Contender:
         for stage in stages:
             if stage > len(self.search.chosen):
                 yield from self.claimed(self.search.settle(self.seeds[:stage]))
+
+    def look_lower(self) -> Iterator[list["Wanted"]]:
+        return self.claimed(self.search.look_lower())
 
     def claimed(self, work: Iterator[list[Trial]]) -> Iterator[list["Wanted"]]:
         return ([(self, trial) for trial in trials] for trials in work)
@@ -73,6 +76,8 @@ class Contest:
     margin: float
     looks: Looks
     affords: Callable[[list[int]], bool] = lambda _: True  # so many seeds for each contender
+    is_moot: Callable[[Comparison], bool] = lambda _: False  # undecided, and not worth more seeds
+    family: int | None = None  # the tests that share the 5%, if not just this contest's
     looked_at: int = 0  # seeds
     is_over: bool = False
 
@@ -86,7 +91,7 @@ class Contest:
         """Yields the trials that can be trained now, until the comparison is over."""
         while True:
             yield from together(contender.settle() for contender in self.contenders)
-            yield from together(each.claimed(each.search.look_lower()) for each in self._suspects())
+            yield from together(each.look_lower() for each in self.suspects(self.contenders))
             self.looked_at = len(self.contenders[0].seeds)
             counts = self._next_counts()
             if counts == [len(each.seeds) for each in self.contenders] or not self.affords(counts):
@@ -97,14 +102,15 @@ class Contest:
 
     def comparisons(self) -> list[Comparison]:
         outcomes = [contender.outcome() for contender in self.contenders]
-        return against_baseline(outcomes, self.margin, self.looks)
+        return against_baseline(outcomes, self.margin, self.looks, self.family)
 
-    def _suspects(self) -> list[Contender]:
-        losses = [each.search.safest_losses() for each in self.contenders]
+    @staticmethod
+    def suspects(contenders: list[Contender]) -> list[Contender]:
+        losses = [each.search.safest_losses() for each in contenders]
         best = min(map(fmean, losses))
         return [
             contender
-            for contender, own in zip(self.contenders, losses, strict=True)
+            for contender, own in zip(contenders, losses, strict=True)
             if not max(own) - min(best, *own) <= FAR
         ]
 
@@ -113,9 +119,8 @@ class Contest:
         counts = []
         for rival, comparison in zip(rivals, self.comparisons(), strict=True):
             count = len(rival.seeds)
-            if comparison.verdict == "unclear" and can_be_decided(
-                rival.outcome(), baseline.outcome()
-            ):
+            is_open = comparison.verdict == "unclear" and not self.is_moot(comparison)
+            if is_open and can_be_decided(rival.outcome(), baseline.outcome()):
                 count = next((stage for stage in self.stages if stage > count), count)
             counts.append(count)
         return [max([len(baseline.seeds), *counts]), *counts]

@@ -1,6 +1,5 @@
 """A plan under way: the run folder of each trial, and what the policy wants next."""
 
-import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from ablatory.runs.records import Run
 from ablatory.runs.study_records import Change, finished_run
 from ablatory.studies.entries import Entry, Group
 from ablatory.studies.fairness import unasked
+from ablatory.studies.folders import RunFolders
 from ablatory.studies.jobs import PlannedRun
 from ablatory.studies.plan import Plan
 from ablatory.studies.policy import Contender, Contest, together
@@ -22,20 +22,6 @@ from ablatory.studies.timing import expected_runs
 from ablatory.studies.tuning import Trial
 
 _IMPOSSIBLE = Run.model_construct(status="diverged")  # tuning went past what a key allows
-
-
-class RunFolders:
-    """Folders are found by their id, so renaming a variant repeats nothing."""
-
-    def __init__(self, study: Path) -> None:
-        self.runs = study / "runs"
-        self.by_id = {path.name[-12:]: path for path in self.runs.glob("*")}
-
-    def planned(self, entry: Entry, label: str) -> PlannedRun:
-        identity = entry.run_id()
-        name = re.sub(r"[^A-Za-z0-9]+", "-", f"{entry.label[:50]} {label} {identity}").strip("-")
-        path = self.by_id.setdefault(identity, self.runs / name)
-        return PlannedRun(path, entry.config, entry.dataset.path, entry.dataset.fingerprint)
 
 
 class Trainee(Contender):
@@ -54,7 +40,7 @@ class Trainee(Contender):
             aliases=[twin.name for twin in entry.twins],
             data=entry.data,
             size=entry.size,
-            params=cost.params,
+            params=entry.params,
             ffn_hidden=config.model.hidden,
             flops_per_token=cost.flops_per_token,
             steps=config.steps,
@@ -71,11 +57,9 @@ class Trainee(Contender):
         if trial not in self._finished:
             label = " at ".join([f"seed {trial.seed}", *(f"{value:g}" for value in trial.values)])
             entry = self.source.tuned_to(trial.values).changed({"train.seed": trial.seed})
-            try:
+            if trial == next(iter(self.search.trials)) or _is_possible(entry):
                 self.runs[trial] = self.folders.planned(entry, label)
-            except InputError:
-                if trial == next(iter(self.search.trials)):
-                    raise
+            else:
                 self._finished[trial] = _IMPOSSIBLE
         if not self._finished.get(trial):
             self._finished[trial] = finished_run(self.runs[trial].path)
@@ -114,6 +98,13 @@ class Trainee(Contender):
         }
 
 
+def _is_possible(entry: Entry) -> bool:
+    try:
+        return bool(entry.config)
+    except InputError:
+        return False
+
+
 def _changes(pairs: Mapping[str, tuple[Any, Any]]) -> list[Change]:
     shown = without_folders({key: list(pair) for key, pair in pairs.items()})
     return [Change(key=key, before=before, after=after) for key, (before, after) in shown.items()]
@@ -141,11 +132,11 @@ class Progress:
             )
             for name, group, trainees in zip(self._names, plan.groups, self.trainees, strict=True)
         ]
-        self._wanted = together(contest.wanted() for contest in self.contests)
+        self.wanted = together(contest.wanted() for contest in self.contests)
 
     def pending(self) -> list[PlannedRun]:
         """The runs that the policy is waiting for. None are left when the study is over."""
-        wanted = next(self._wanted, [])
+        wanted = next(self.wanted, [])
         runs = (each.runs[trial] for each, trial in wanted if isinstance(each, Trainee))
         return list({run.path: run for run in runs}.values())
 

@@ -14,6 +14,7 @@ from ablatory.console import say
 from ablatory.data.dataset import Dataset
 from ablatory.errors import AblatoryError, InputError
 from ablatory.files import output_folder, require_own_folder, user_path
+from ablatory.report.terminal import MOST_ROWS, standing
 from ablatory.report.writing import write_report
 from ablatory.runtime.interrupts import stop_requests
 from ablatory.studies.entries import variant_requests
@@ -62,7 +63,7 @@ def study(
             workspace = Path(stack.enter_context(scratch))
         stack.enter_context(output_folder(workspace, "study"))
         runner = stack.enter_context(closing(open_executor(executor, spec, workspace)))
-        earlier = read_earlier(folder)
+        earlier = read_earlier(folder / "study.json")
         planned = make_plan(spec, sources, workspace, runner, earlier, seconds)
         progress = Progress(planned, folder, earlier.get("looks_taken", {}))
         progress.pending()
@@ -111,19 +112,26 @@ class _Recorder:
         if has_looked or time.monotonic() > self.due:
             write_manifest(self.progress)
             self.due = time.monotonic() + SECONDS_BETWEEN_MANIFESTS
+        if has_looked and len(self.progress.plan.entries) <= MOST_ROWS:
+            say(standing(self.progress.folder))
 
 
-def train_all(progress: Progress, executor: Executor, before_jobs: Callable[[], None]) -> None:
-    plan = progress.plan
+def train_all(
+    progress: Progress, executor: Executor, before_jobs: Callable[[], None] = lambda: None
+) -> int:
+    """Returns how many runs it trained."""
+    plan, trained = progress.plan, set[Path]()
     brief = progress.work_left()["most_seconds"] < WORKERS_PAY_AFTER_SECONDS
     workers = 1 if brief and plan.study.config.workers == "auto" else plan.layout.workers
     with stop_requests() as stop, live_display(StudyDisplay) as display:
 
         def supply(under_way: Collection[Path]) -> list[Job]:
             runs = [run for run in progress.pending() if run.path not in under_way]
+            trained.update(run.path for run in runs)
             if runs:
                 before_jobs()
                 display.expect(sum(count * entry.config.steps for entry, count in progress.left()))
             return into_jobs(runs, plan.layout.group, workers)
 
         executor.run(supply, workers, stop, display)
+    return len(trained)

@@ -63,7 +63,7 @@ class Timing:
             costs = self.executor.call(measure_costs, list(self._configs.values()))
             self.speeds |= dict(zip(self._configs, costs, strict=True))
 
-    def _tokens_per_second(self, entry: Entry) -> float:
+    def tokens_per_second(self, entry: Entry) -> float:
         """Until all are measured, a quick look at the baselines is scaled by FLOPs."""
         if speed := self.speed(entry):
             return speed["tokens_per_second"]
@@ -91,7 +91,7 @@ class Timing:
         config = entry.config
         last_evaluation = min(len(entry.dataset.val), config.train.eval_tokens) / 2
         tokens = config.steps * config.tokens_per_step * OVERHEAD + last_evaluation
-        return SECONDS_PER_RUN + tokens / self._tokens_per_second(entry)
+        return SECONDS_PER_RUN + tokens / self.tokens_per_second(entry)
 
     def _decided(self, entry: Entry, question: str, decide: Callable[[], float]) -> float:
         key = entry.run_id(question)
@@ -112,7 +112,7 @@ class Timing:
             return self._decided(
                 entry,
                 f"speed against {self._key(baseline)}",
-                lambda: self._tokens_per_second(entry) / self._tokens_per_second(baseline),
+                lambda: self.tokens_per_second(entry) / self.tokens_per_second(baseline),
             )
 
         return [baseline, *(_scaled(entry, share(entry)) for entry in rivals)]

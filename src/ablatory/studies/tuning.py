@@ -21,6 +21,7 @@ SCOUTING_STRIDE = 2  # steps
 FURTHEST = 26  # steps from the starting values: over a thousand times a rate
 PROBE_STRIDE = 4  # steps: a third of a rate
 PROBES = 3  # below both the centre and the middle starting value
+GLANCES = (-11, -7, 7)  # steps: a twentieth, a seventh and seven times a rate
 CLIFF = 0.03  # nats lost in one step up of a rate
 CAUTION = 0.2  # steps; too high a rate costs more than too low a one
 LEAN = 0.4  # steps towards the better neighbour
@@ -66,6 +67,22 @@ class Search:
         self.chosen = {
             seed: self._trial(seed, self._best(seed, self._around(seed))) for seed in seeds
         }
+
+    def glance(self, seed: int, to_beat: float) -> Iterator[list[Trial]]:
+        """Try the starting values and, if none beats that loss, rates far to either side."""
+        starts = self._starting_points(seed)
+        yield from self._train((seed, point) for point in starts)
+        if self._rates and min(self.losses[seed].values()) > to_beat:
+            far = (self._moved(starts[0], self._rates, steps) for steps in GLANCES)
+            yield from self._train((seed, point) for point in far)
+
+    def best_if_hopeless(self, seed: int, to_beat: float) -> Trial | None:
+        """After a glance. There is hope while the loss still falls steeply at either end."""
+        best, (lowest, *others) = self._best(seed), sorted(self.losses[seed].values())
+        at_an_end = best in (min(self.losses[seed]), max(self.losses[seed]))
+        if lowest <= to_beat or (at_an_end and others and others[0] > lowest + CLIFF):
+            return None
+        return self._trial(seed, best)
 
     def safest_losses(self) -> list[float]:
         """On each seed, just below the centre. At a true optimum these are steady."""

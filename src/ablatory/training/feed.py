@@ -12,6 +12,7 @@ from ablatory.data.batches import (
     ScoringWindows,
     Span,
     TrainingWindows,
+    held_out_spans,
     set_aside_for_tuning,
 )
 from ablatory.data.dataset import Dataset
@@ -35,7 +36,8 @@ class Feed:
         self.dataset, self.config = dataset, config
         self.context, self.batch = config.model.context, config.train.batch
         self.tokens = np.asarray(dataset.train)
-        holdout, held_out = config.train.holdout, [(0, len(dataset.val))]
+        holdout = config.train.holdout
+        held_out = held_out_spans(len(dataset.val), config.train.held_out_part)
         self.spans = [(0, len(self.tokens))]
         self._require_a_window(held_out, "held-out tokens")
         if holdout != "val":
