@@ -1,6 +1,8 @@
 """Every example trains, resumes exactly, and can be used afterwards."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -100,3 +102,38 @@ def test_two_edits_of_one_file_are_compared(write, small_dataset, monkeypatch):
         "variants"
     ]
     assert before["params"] == after["params"] and before["val_loss"] != after["val_loss"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
+def test_own_code_on_two_processes(train, small_dataset, parallel):
+    settings = {"train.loss": "examples/my_training.py:with_z_loss", "train.batch": 5}
+    settings |= {"model.ffn": "examples/sparse_ffn.py:SparseFFN", "model.options.penalty": 1}
+    settings |= {"model.block": "examples/unet_block.py:UNetBlock", "train.micro_batch": 1}
+    if parallel == "ddp":
+        settings["optim.name"] = "examples/my_training.py:NormalisedSGD"
+    alone = train(settings, "alone")
+    launcher = [
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    command = ["ablatory", "train", "alone/config.yaml", f"system.parallel={parallel}"]
+    places = ["--data", str(small_dataset.path), "--out", "two"]
+    subprocess.run([sys.executable, "-m", *launcher, "-m", *command, *places], check=True)
+    rows = [RunFolder(Path(run)).metrics()[-1] for run in ("alone", "two")]
+    assert rows[1]["val_loss"] == pytest.approx(alone["val_loss"], abs=1e-4)
+    assert rows[1]["losses"] == pytest.approx(rows[0]["losses"], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_own_code_compiles_whole(train):
+    from torch._dynamo.utils import counters
+
+    settings = {"model.block": "examples/unet_block.py:UNetBlock", "model.positions": "rope"}
+    settings["model.ffn"] = "examples/sparse_ffn.py:SparseFFN"
+    counters.clear()
+    compiled = train(settings | {"system.compile": True})
+    assert counters["stats"]["unique_graphs"] == 2 and not counters["graph_break"]
+    assert compiled["val_loss"] == pytest.approx(train(settings)["val_loss"], abs=1e-4)

@@ -25,6 +25,9 @@ PLAIN_ATTENTION = """
 class Own(nn.Linear):
     def __init__(self, width, heads):
         super().__init__(width, width)
+class Whole(nn.Embedding):
+    def __init__(self, config):
+        super().__init__(config.vocab_size, config.vocab_size)
 """
 
 
@@ -147,6 +150,9 @@ def test_options_arrive_typed_and_survive_storage(train):
         {"model.ffn": "examples/sparse_ffn.py:SparseFFN", "model.activation": "silu"},
         {"model.attention": "own.py:Own", "model.qk_norm": True},
         {"model.attention": "own.py:Own", "model.positions": "rope"},
+        {"model.module": "own.py:Whole", "model.ffn": "gated"},
+        {"model.module": "own.py:Whole", "model.layers": 3},
+        {"model.module": "own.py:Whole", "model.ffn": "examples/my_ffn.py:MyFFN"},
         {"model.rope_base": 500},
         {"model.tie_embeddings": True, "optim.embedding_lr_scale": 3},
         {"optim.muon_momentum": 0.9},

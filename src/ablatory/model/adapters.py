@@ -49,12 +49,11 @@ def leading_arguments(part: str, cls: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def construct(
-    part: str, cls: Callable[..., nn.Module], config: ModelConfig, layer: int | None = None
+    part: str, cls: Callable[..., nn.Module], config: ModelConfig, offered: dict[str, Any]
 ) -> nn.Module:
     names = leading_arguments(part, cls)
     arguments = [config if name == "config" else getattr(config, name) for name in names]
-    offered = {**config.options, "config": config} | ({} if layer is None else {"layer": layer})
-    return cls(*arguments, **keywords(cls, offered, len(arguments)))
+    return cls(*arguments, **keywords(cls, offered | {"config": config}, len(arguments)))
 
 
 def adapted(part: str, module: nn.Module) -> nn.Module:

@@ -25,7 +25,7 @@ def own_classes(config: ModelConfig) -> dict[str, type[nn.Module]]:
 
 def _construct(config: ModelConfig, *modes: AbstractContextManager[Any]) -> Model:
     classes = own_classes(config)
-    OWN_CLASSES.update({getattr(config, part): cls for part, cls in classes.items()})
+    OWN_CLASSES.update({config.custom_parts[part][0]: cls for part, cls in classes.items()})
     calls = " or ".join(
         f"{cls.__name__}({', '.join(leading_arguments(part, cls))})"
         for part, cls in classes.items()

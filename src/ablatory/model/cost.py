@@ -21,15 +21,17 @@ OUTLINED_FROM = 20_000_000  # parameters, roughly
 Finding = TypeVar("Finding")
 
 
-def examine(config: ModelConfig, look: Callable[[Model], Finding]) -> Finding:
+def examine(
+    config: ModelConfig, look: Callable[[Model], Finding], built_from: ModelConfig | None = None
+) -> Finding:
     """Look at a user's model: a large one as an outline, unless its code needs real values."""
     size = config.width * (12 * config.layers * config.width + (config.vocab_size or 0))
     with torch.no_grad(), torch.random.fork_rng(devices=[]), redirect_stderr(io.StringIO()):
         torch.default_generator.manual_seed(0)
         if size > OUTLINED_FROM:
             with suppress(Exception):
-                return look(model_outline(config))
-        model = build_model(config, seed=0)
+                return look(model_outline(built_from or config))
+        model = build_model(built_from or config, seed=0)
         with trying(config):
             return look(model)
 

@@ -107,9 +107,10 @@ BUILT_IN: dict[str, Callable[..., nn.Module]] = {
 
 def make_part(part: str, config: ModelConfig, layer: int | None = None) -> nn.Module:
     """The block, attention, ffn, norm or output that the settings name: built in, or a user's."""
+    place = {} if layer is None else {"layer": layer}
     if ":" not in (name := getattr(config, part)):
-        return construct(part, BUILT_IN[part], config, layer)
-    return adapted(part, construct(part, OWN_CLASSES[name], config, layer))
+        return construct(part, BUILT_IN[part], config, place)
+    return adapted(part, construct(part, OWN_CLASSES[name], config, config.options | place))
 
 
 def make_model(config: ModelConfig) -> Model:

@@ -37,9 +37,10 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class FFN(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, gated: bool = False) -> None:
+        """`gated` is for a user's FFN, whose own name takes the place of that setting."""
         super().__init__()
-        gated = config.ffn == "gated"
+        gated = gated or config.ffn == "gated"
         self.gate = nn.Linear(config.width, config.hidden, bias=config.bias) if gated else None
         self.up = nn.Linear(config.width, config.hidden, bias=config.bias)
         self.down = nn.Linear(config.hidden, config.width, bias=config.bias)

@@ -1,11 +1,12 @@
 """Which of the model's settings a user's code really uses, found by watching it being built."""
 
-import math
-from functools import lru_cache
-from typing import Any
+import re
+from functools import lru_cache, partial
+from typing import Any, Self
 
 from ablatory.config.identity import code_digests
 from ablatory.config.schema import ModelConfig
+from ablatory.model.context import Context
 from ablatory.model.cost import examine
 from ablatory.model.gpt import GPT
 from ablatory.model.interface import Model
@@ -21,6 +22,14 @@ class _Watched(ModelConfig):
         _READ.add(name)
         return super().__getattribute__(name)
 
+    @property
+    def custom_parts(self) -> dict[str, re.Match[str]]:
+        """Looking for a user's files is no use of a part."""
+        return ModelConfig.model_construct(**super().__getattribute__("__dict__")).custom_parts
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_construct(**super().__getattribute__("__dict__") | changes)
+
 
 def unused_keys(config: ModelConfig) -> set[str]:
     """For a model with a user's parts. It includes the keys of other sections that act on it."""
@@ -31,24 +40,40 @@ def unused_keys(config: ModelConfig) -> set[str]:
 def _unused(config: ModelConfig, digests: tuple[str, ...]) -> set[str]:
     watched = _Watched.model_construct(**vars(config))
     _READ.clear()
-    return examine(watched, lambda model: _look(model, config))
+    return examine(config, lambda model: _look(model, config), built_from=watched)
 
 
 def _look(model: Model, config: ModelConfig) -> set[str]:
     at_construction, modules = set(_READ), list(model.modules())
     gpts = [each for each in modules if isinstance(each, GPT)]
-    # A GPT makes the rotary table whether or not a part uses it. Spoiling it tells which.
-    for gpt in gpts:
-        gpt.config = _Watched.model_construct(**vars(config.replace(rope_base=math.nan)))
-    logits = model(trial_tokens(model))
+    model(trial_tokens(model))
     unread = ModelConfig.model_fields.keys() - _READ - {"options", "vocab_size", "context"}
     if "__dict__" in at_construction:  # they were copied as a whole, so any may be in use
         unread = set()
-    if gpts and "rope_base" not in at_construction and logits.isfinite().all():
-        unread |= {"rope_base", "positions"} if config.positions == "rope" else set()
+    has_table = bool(gpts) and config.positions == "rope"
+    if has_table and "rope_base" not in at_construction and not _rotates(model, gpts):
+        unread |= {"rope_base", "positions"}
     absent = {
         "model.init": not gpts,
         "system.attention": not any(isinstance(each, Attention) for each in modules),
         "optim.embedding_lr_scale": not has_own_tables(model),
     }
     return {f"model.{key}" for key in unread - {"init"}} | {key for key in absent if absent[key]}
+
+
+def _rotates(model: Model, gpts: list[GPT]) -> bool:
+    """A GPT makes the rotary table whether or not a part uses it."""
+    used: set[str] = set()
+
+    class Noting(Context):
+        def __getattribute__(self, name: str) -> Any:
+            used.add(name)
+            return super().__getattribute__(name)
+
+    def run_blocks(own: Any, x: Any, context: Context) -> Any:
+        return own(x, Noting(**vars(context)))
+
+    for gpt in gpts:
+        gpt.run_blocks = partial(run_blocks, gpt.run_blocks)  # type: ignore[method-assign]
+    model(trial_tokens(model))
+    return "rotary" in used or any(type(gpt).features is not GPT.features for gpt in gpts)

@@ -10,7 +10,8 @@ import torch
 
 from ablatory.config.schema import ModelConfig, RunConfig
 from ablatory.errors import InputError
-from ablatory.model.build import build_model, trying
+from ablatory.model.adapters import parameters_of
+from ablatory.model.build import build_model, own_classes, trying
 from ablatory.model.custom import describe_failure
 from ablatory.model.patches import refusing_patches
 from ablatory.optim.optimizer import Optimizer
@@ -25,8 +26,10 @@ _PRECISION_ADVICE = "It works in float32 only: mend that, or set system.dtype=fl
 
 
 def _for_trial(config: ModelConfig) -> ModelConfig:
-    """Built-in blocks are alike, so two stand for all. A user's may differ from layer to layer."""
-    layers = config.layers if config.custom_parts else min(config.layers, 2)
+    """Blocks that do not know their layer are alike, so a few stand for all."""
+    classes = own_classes(config)
+    may_differ = "module" in classes or any("layer" in parameters_of(c) for c in classes.values())
+    layers = config.layers if may_differ else min(config.layers, 4 if classes else 2)
     vocabulary = config.vocab_size if "module" in config.custom_parts else TRIAL_VOCABULARY
     return config.replace(layers=layers, vocab_size=vocabulary)
 
