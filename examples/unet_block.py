@@ -10,7 +10,7 @@ class UNetBlock(Block):
     def __init__(self, config, layer):
         super().__init__(config, layer)
         self.layer, self.mirror = layer, config.layers - 1 - layer
-        self.share = nn.Parameter(torch.tensor(0.5)) if self.mirror < layer else None
+        self.share = nn.Parameter(torch.tensor([0.5])) if self.mirror < layer else None
 
     def forward(self, x, context):
         if self.share is not None:

@@ -106,7 +106,8 @@ def test_two_edits_of_one_file_are_compared(write, small_dataset, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
-def test_own_code_on_two_processes(train, small_dataset, parallel):
+def test_own_code_on_two_processes(train, small_dataset, monkeypatch, parallel):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     settings = {"train.loss": "examples/my_training.py:with_z_loss", "train.batch": 5}
     settings |= {"model.ffn": "examples/sparse_ffn.py:SparseFFN", "model.options.penalty": 1}
     settings |= {"model.block": "examples/unet_block.py:UNetBlock", "train.micro_batch": 1}

@@ -8,10 +8,8 @@ import numpy as np
 from ablatory.analysis.results import Metric
 from ablatory.analysis.statistics import Score
 from ablatory.errors import InputError
-from ablatory.runs.records import DocumentLoss, Run
+from ablatory.runs.records import BLOCKS, DocumentLoss, Run
 from ablatory.runs.study_records import Outcome
-
-BLOCKS = 32
 
 
 def common_metric(outcomes: list[Outcome]) -> Metric:

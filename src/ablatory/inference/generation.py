@@ -22,11 +22,14 @@ def samples_per_batch(config: ModelConfig, length: int) -> int:
     return max(1, NUMBERS_PER_BATCH // per_sample)
 
 
-@torch.inference_mode()
 def supports_cache(model: Model) -> bool:
     """A user's part may mix positions in ways that the cache does not hold, so it is tried."""
-    if not model.config.custom_parts or not isinstance(model, GPT):
-        return isinstance(model, GPT)
+    return isinstance(model, GPT) and (not model.config.custom_parts or agrees_with_cache(model))
+
+
+@torch.inference_mode()
+def agrees_with_cache(model: Model) -> bool:
+    """At the start of a window and at its end."""
     tolerance = 1e-4 if next(model.parameters()).dtype == torch.float32 else 0.02
     for tokens in (trial_tokens(model)[:, :4], trial_tokens(model)):
         cache, length = Cache(tokens.shape[1]), tokens.shape[1]

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from ablatory.privacy import command_without_folders
 
 FINISHED = ("completed", "stopped_early", "diverged")
+BLOCKS = 32  # equal stretches of the held-out text, from which a study tells the text's own luck
 
 Number = Annotated[float, Field(ge=0, le=1e40)]
 Whole = Annotated[int, Field(ge=0, le=10**30)]

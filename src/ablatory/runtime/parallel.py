@@ -100,6 +100,8 @@ def distribute(objective: nn.Module, model: Model, system: SystemConfig, world: 
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 
+    if scalars := [name for name, p in model.named_parameters() if not p.ndim]:
+        raise InputError(f"FSDP cannot shard {scalars[0]}, a single number. Give it the shape [1].")
     mesh = init_device_mesh(device.type, (world.size,))
     for module in [*model.blocks, model]:
         fully_shard(module, mesh=mesh, reshard_after_forward=True)

@@ -58,6 +58,8 @@ def _idle_in_optimizer(config: RunConfig) -> Reasons:
         idle |= dict.fromkeys(["warmup_steps", "hold", "min_lr"], "your schedule sets every rate")
     elif optim.schedule == "constant":
         idle |= dict.fromkeys(["hold", "min_lr"], "optim.schedule is constant")
+        if optim.warmup_steps < min(config.steps, optim.decay_steps or 0) // 3:  # which it limits
+            idle["decay_steps"] = "optim.schedule is constant"
     for name in optim.options.keys() - {name for each in own.values() for name in each.keywords}:
         reason = f"no optimizer, schedule or loss of yours takes an option named {name}"
         idle[f"options.{name}"] = "the rate is optim.lr" if name == "lr" else reason

@@ -1,0 +1,59 @@
+data: {}
+model:
+  layers: 1
+  heads: 2
+  width: 8
+  context: 8
+  ffn: custom_ffn.py:Gated
+  activation: gelu
+  ffn_hidden: 8
+  attention: custom_attention.py:Mean
+  norm: layer
+  norm_eps: 1.0e-05
+  positions: learned
+  rope_base: 10000.0
+  qk_norm: false
+  bias: true
+  tie_embeddings: false
+  dropout: 0.0
+  init: gpt2
+  vocab_size: 33
+optim:
+  name: muon
+  lr: 0.003
+  min_lr: 0.0003
+  schedule: cosine
+  warmup_steps: 2
+  hold: 0.0
+  decay_steps: 6
+  betas:
+  - 0.9
+  - 0.999
+  weight_decay: 0.01
+  clip: 1.0
+  muon_lr_scale: 5.0
+  muon_momentum: 0.95
+  embedding_lr_scale: 1.0
+train:
+  steps: 4
+  stride: 8
+  batch: 8
+  micro_batch: 8
+  seed: 42
+  seed_offset: 0
+  eval_every: 25
+  eval_tokens: 4096
+  holdout: val
+  log_every: 10
+  tensorboard: false
+  log_grad_norms: false
+system:
+  device: cpu
+  dtype: float32
+  compile: false
+  attention: explicit
+  cuda_graph: false
+  threads: 1
+  deterministic: false
+  activation_checkpointing: false
+  parallel: ddp
