@@ -25,7 +25,7 @@ INSTRUCTION_LIMITS = (
     "MKL_ENABLE_INSTRUCTIONS",
     "MKL_CBWR",
 )
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -114,6 +114,7 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_MXFAST, 0)  # or each large tensor starts by merging all freed small ones
 
 
 @cache

@@ -191,7 +191,8 @@ def _trials(work: Work) -> dict[Operation, Callable[[Kernel], object]]:
     up, bias, head = tensor(hidden, width), tensor(hidden), tensor(work.vocabulary, width)
     chunk = x[: loss.chunk_rows(x, head)]
     logits = tensor(len(chunk), work.vocabulary)
-    heads = tensor(1, max(4, min(rows, 1024) // work.context), work.context, work.head_width)
+    sequences, heads = max(1, min(rows, 1024) // work.context), max(1, width // work.head_width)
+    q = tensor(sequences, work.context, heads, work.head_width).transpose(1, 2)
     return {
         products.product: lambda kernel: (kernel(x, up, bias), kernel(wide, up.T)),
         products.weight_gradient: lambda kernel: kernel(wide, x).contiguous(),
@@ -200,5 +201,5 @@ def _trials(work: Work) -> dict[Operation, Callable[[Kernel], object]]:
         pointwise.gelu_tanh: both_ways(wide[:512]),
         pointwise.squared_relu: both_ways(wide[:1024]),
         pointwise.rms_norm: both_ways(x[:1024], bias[:width].float(), 1e-5),
-        ATTENTION: both_ways(heads, *[heads.detach().requires_grad_()] * 2, 0.0),
+        ATTENTION: both_ways(q, *[q.detach().requires_grad_()] * 2, 0.0),
     }
