@@ -85,6 +85,9 @@ def atomic(path: Path, shared: bool = False) -> Iterator[Path]:
         remove(scratch)
         try:
             yield scratch
+            if path.parent.name.endswith(_PARTIAL):  # flushed later, with the folder that it is in
+                scratch.replace(path)
+                return
             for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
                 if file.is_file():
                     with file.open("r+b") as written:

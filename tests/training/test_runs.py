@@ -42,6 +42,7 @@ class StopAfter(Watcher):
 
 def interrupted(members, dataset, after):
     watcher = StopAfter(after)
+    members = [(path, own.replace(train=own.train.replace(log_every=1))) for path, own in members]
     with pytest.raises(KeyboardInterrupt):
         train_group(members, dataset, watcher.stop, watcher)
 
@@ -68,7 +69,7 @@ def test_the_run_folder(train, tmp_path, small_dataset, final_weights):
     assert math.hypot(*rows[9]["grad_norms"].values()) == pytest.approx(rows[9]["grad_norm"])
     log = (folder / "train.log").read_text()
     assert all(word in log for word in ("lr", "grad norm", "tokens/s", "utilisation", "ETA"))
-    assert (folder / "loss.svg").exists() and any((folder / "tensorboard").iterdir())
+    assert any((folder / "tensorboard").iterdir())
 
     # Held-out loss by the definition: every token after the first, once.
     model = ablatory.load(folder, device="cpu").model

@@ -21,6 +21,7 @@ from ablatory.errors import InputError
 RESIDENT_TOKENS = 2**27  # up to here, the whole split lives on a GPU
 WINDOWS_AHEAD = 4096  # shuffling has a fixed cost per call, so it is done for many steps at once
 LEAST_TRAINING_SAMPLE = 16_384
+LEAST_CURVE_SAMPLE = 2048
 
 
 def to_device(array: Indices, device: torch.device) -> Tensor:
@@ -51,6 +52,9 @@ class Feed:
         self.held_out = ScoringWindows.over(source, held_out, self.context, limit)
         sample = min(limit, max(LEAST_TRAINING_SAMPLE, len(self.held_out) * self.context // 6))
         self.training_sample = ScoringWindows.over(self.tokens, self.spans, self.context, sample)
+        # Its size depends on the text alone, so that all of a study's curves score the same tokens.
+        few = min(limit, max(LEAST_CURVE_SAMPLE, min(limit, sum(b - a for a, b in held_out)) // 32))
+        self.curve_sample = ScoringWindows.over(source, held_out, self.context, few)
         self.tuning_sample = None
         if holdout == "both":
             self.tuning_sample = ScoringWindows.over(self.tokens, aside, self.context, sample)

@@ -18,6 +18,13 @@ def _record(score: Score) -> dict[str, Any]:
     return {"loss": loss, "tokens": score.tokens, "bytes": score.bytes}
 
 
+def curve_loss(learner: Learner, feed: Feed) -> float:
+    """The held-out loss of a sample that is small enough to score often."""
+    system = learner.config.system
+    with inference(learner.model, system), autocast(system):
+        return Scorer(learner.model, None, learner.world).score_windows(feed.curve_sample)[0].loss
+
+
 def evaluate(learner: Learner, feed: Feed) -> dict[str, Any]:
     dataset, system = feed.dataset, learner.config.system
     documents, blocks = {}, []

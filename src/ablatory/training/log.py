@@ -76,10 +76,8 @@ class RunLog:
         self.watcher.advance(len(rows), status)
         if evaluated:
             label = " (on a fixed sample)" if row["val_sampled"] else ""
-            self.note(
-                f"step {row['step']:,}: training loss {row['train_loss']:.4f}, "
-                f"held-out loss {row['val_loss']:.4f}{label}"
-            )
+            training = f"training loss {row['train_loss']:.4f}, " if "train_loss" in row else ""
+            self.note(f"step {row['step']:,}: {training}held-out loss {row['val_loss']:.4f}{label}")
 
     def _status(self, row: dict[str, Any]) -> str:
         step, total = row["step"], self.config.steps

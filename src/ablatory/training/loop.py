@@ -22,6 +22,7 @@ from ablatory.training.step import GroupStep
 
 CHECKPOINT_SECONDS = 120
 CHECKPOINT_SHARE = 0.02
+BUNCH_SECONDS = 0.1
 # What members of a group may differ in. They must share the context.
 PER_MEMBER_KEYS = ("data.", "model.", "optim.", "train.seed", "train.micro_batch", "train.loss")
 
@@ -67,9 +68,10 @@ def _advance(runs: list[Run], until: int, stop: Event) -> bool:
     """Step until `until`, or until a member ends. Returns whether it was told to stop."""
     feed, world, train = runs[0].feed, runs[0].world, runs[0].config.train
     group_step = GroupStep([run.learner for run in runs])
-    # Reading a result makes the host wait for a GPU, so results are read in bunches.
-    read_every = 1 if feed.device.type == "cpu" else train.log_every
-    pauses = [n for n in (read_every, train.eval_every, train.checkpoint_every, until) if n]
+    # Results are read in bunches: reading makes the host wait for a GPU, and writing each row at
+    # once would be a tenth of a tiny model's step.
+    on_cpu = feed.device.type == "cpu"
+    pauses = [n for n in (train.log_every, runs[0].eval_every, train.checkpoint_every, until) if n]
     results, started = [], time.perf_counter()
     next_save = math.inf if train.checkpoint_every else started + CHECKPOINT_SECONDS
 
@@ -78,8 +80,10 @@ def _advance(runs: list[Run], until: int, stop: Event) -> bool:
         rates = [learning_rate(run.config, step) for run in runs]
         results.append(group_step(step, batches, rates))
 
-        stopping, overdue = world.any(stop.is_set(), time.perf_counter() > next_save)
-        if not (stopping or overdue or any((step + 1) % every == 0 for every in pauses)):
+        now, named = time.perf_counter(), any(run.learner.has_named_losses for run in runs)
+        awaited = on_cpu and (named or now > started + BUNCH_SECONDS)
+        stopping, overdue, awaited = world.any(stop.is_set(), now > next_save, awaited)
+        if not (stopping or overdue or awaited or any((step + 1) % every == 0 for every in pauses)):
             continue
         values = torch.stack(results, dim=1).tolist()  # [members, steps, 2]
         paused = time.perf_counter()

@@ -15,7 +15,6 @@ from ablatory.files import damaged
 from ablatory.inference.language_model import LanguageModel
 from ablatory.model.build import model_with_weights, weights_of
 from ablatory.model.cost import cost_of
-from ablatory.report.loss_curve import write_loss_curve
 from ablatory.runs.checkpoints import Checkpoint, checkpoint_name, find_checkpoint, save_checkpoint
 from ablatory.runs.folder import HISTORY, RunFolder, write_config
 from ablatory.runtime.parallel import World, is_sharded, local, whole
@@ -24,12 +23,14 @@ from ablatory.runtime.system import inference
 from ablatory.training import arithmetic
 from ablatory.training.effects import idle_keys
 from ablatory.training.feed import Feed
-from ablatory.training.held_out import evaluate
+from ablatory.training.held_out import curve_loss, evaluate
 from ablatory.training.log import RunLog, Watcher
 from ablatory.training.starting import starting_model
 from ablatory.training.step import Learner
 
 SAMPLE_TOKENS = 100
+CURVE_POINTS = 8  # at least, in a study's run
+PICTURE_AFTER_SECONDS = 20  # importing matplotlib would be a large part of a shorter run
 PICTURE_GROWTH = 1.05  # drawing reads every step so far, so it must get rarer as the run goes on
 NOT_EVALUATED = dict.fromkeys(["train_loss", "val_loss", "val_perplexity", "val_bits_per_byte"])
 
@@ -61,6 +62,9 @@ class Run:
     ) -> None:
         self.folder, self.config, self.feed, self.world = RunFolder(path), config, feed, world
         self.standalone, self.status = standalone, "running"
+        self.eval_every = config.train.eval_every or config.steps
+        if not standalone:
+            self.eval_every = min(self.eval_every, max(1, config.steps // CURVE_POINTS))
         self.sample: dict[str, str] | None = None
         self.history: dict[str, list[Any]] = {key: [] for key in HISTORY}
         checkpoint = world.from_main(lambda: find_checkpoint(path, "latest"))
@@ -106,7 +110,8 @@ class Run:
         write_config(self.folder.path, self.config)
         if tokenizer := self.feed.dataset.tokenizer:
             tokenizer.save(self.folder.path / "tokenizer.json")
-        self.folder.drop_metrics_after(self.step)
+        if (self.folder.path / "metrics.jsonl").exists():
+            self.folder.drop_metrics_after(self.step)
         self.folder.write_summary(self.summary())
 
     def _is_due(self, every: int | None) -> bool:
@@ -127,8 +132,8 @@ class Run:
             optimizer = self.learner.optimizer
             norms = optimizer.grad_norms.tolist()
             rows[-1]["grad_norms"] = dict(zip(optimizer.params, norms, strict=True))
-        if self.status == "running" and self._is_due(self.config.train.eval_every):
-            rows[-1] |= self._evaluate()
+        if self.status == "running" and self._is_due(self.eval_every):
+            rows[-1] |= self._evaluate() if self.standalone else self._evaluate_in_study()
         if self.world.is_main:
             self.folder.append_metrics(rows)
         self.log.steps(rows)
@@ -140,6 +145,15 @@ class Run:
     @property
     def _is_best(self) -> bool:
         return self.standalone and self.progress.best_step == self.step
+
+    def _evaluate_in_study(self) -> dict[str, Any]:
+        """Only the last step counts. The rest draw a curve, which a small sample does as well."""
+        loss = curve_loss(self.learner, self.feed)
+        if self.step == self.config.steps:
+            return self._evaluate() | {"curve_loss": loss}
+        if not math.isfinite(loss):
+            self.status = "diverged"
+        return {"val_loss": loss, "val_sampled": self.feed.curve_sample.sampled, "curve_loss": loss}
 
     def _evaluate(self) -> dict[str, Any]:
         progress, result = self.progress, evaluate(self.learner, self.feed)
@@ -187,8 +201,15 @@ class Run:
             save_checkpoint(self.folder.path, config, tokenizer, tensors, state, self._is_best)
             self.folder.write_summary(self.summary())
             if not self.ending() and self.step > PICTURE_GROWTH * self._pictured_step:
-                self._pictured_step = self.step
-                write_loss_curve(self.folder.path)
+                self._draw()
+
+    def _draw(self) -> None:
+        is_long = self.standalone and self.progress.seconds > PICTURE_AFTER_SECONDS
+        if is_long or (self.folder.path / "loss.svg").exists():
+            from ablatory.report.loss_curve import write_loss_curve
+
+            self._pictured_step = self.step
+            write_loss_curve(self.folder.path)
 
     def _gathered(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """Whole tensors, so that a checkpoint resumes on any number of processes."""
@@ -210,7 +231,7 @@ class Run:
             if with_sample and status != "diverged":
                 self.sample = self._sample()
             self.folder.write_summary(self.summary())
-            write_loss_curve(self.folder.path)
+            self._draw()
 
     def _sample(self) -> dict[str, str] | None:
         model, tokenizer = self.learner.model, self.feed.dataset.tokenizer
@@ -220,10 +241,9 @@ class Run:
             or self.config.train.holdout == "tuning"
         ):
             return None
-        prompt = tokenizer.decode(self.feed.dataset.val[:8]).replace("\ufffd", "")
         with inference(model, self.config.system):
-            text = LanguageModel(model, tokenizer).generate(prompt, tokens=SAMPLE_TOKENS, seed=0)
-        return {"prompt": prompt, "text": text}
+            text = LanguageModel(model, tokenizer).generate("", tokens=SAMPLE_TOKENS, seed=0)
+        return {"prompt": "", "text": text}
 
     def summary(self) -> dict[str, Any]:
         progress, dataset = self.progress, self.feed.dataset

@@ -58,9 +58,13 @@ class Learner:
         self._parts = totals
         return reduce(add, totals.values()).clone()
 
+    @property
+    def has_named_losses(self) -> bool:
+        return not self._parts.keys() <= {CROSS_ENTROPY}
+
     def named_losses(self) -> dict[str, float]:
         """The last step's parts, unless it had cross-entropy alone. Every process must ask."""
-        if self._parts.keys() <= {CROSS_ENTROPY}:
+        if not self.has_named_losses:
             return {}
         values = self.world.sum(torch.stack(list(self._parts.values())))
         return dict(zip(self._parts, values.tolist(), strict=True))

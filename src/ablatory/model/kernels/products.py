@@ -99,7 +99,8 @@ class TunedLinear(nn.Linear):
     """What `accelerate` turns every `nn.Linear` on a CPU into."""
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.weight, self.bias
+        weight: Tensor = self.weight
+        bias: Tensor | None = self.bias
         dtype = working_dtype(weight)
         if not _suits(x) or weight.dtype != torch.float32:
             return F.linear(x, weight, bias)
