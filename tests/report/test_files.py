@@ -40,7 +40,9 @@ def test_names_stay_text_in_html_svg_markdown_and_the_terminal(make_study, capsy
     page = html.fromstring((folder / "report.html").read_bytes())
     markdown = MarkdownIt("commonmark").enable("table").render((folder / "results.md").read_text())
     for document in (page, html.fromstring(markdown)):
-        assert not document.xpath("//script | //a[not(parent::nav)] | //img | //em | //ol")
+        assert not document.xpath(
+            "//script | //a[not(starts-with(@href, '#'))] | //img | //em | //ol"
+        )
         assert set(MARKUP) <= {cell.text_content() for cell in document.iter("td")}
     drawn = "".join("".join(etree.parse(folder / "differences.svg").xpath("//text()")).split())
     assert all("".join(name.split()) in drawn for name in MARKUP)

@@ -1,5 +1,6 @@
 """`report.html`: one file with no scripts and no requests."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,12 @@ from ablatory.privacy import without_folders
 from ablatory.report import charts, tables
 
 
+def as_yaml(content: dict[str, Any]) -> str:
+    """Settings are stored as they were typed, so a number needs no quotes to stay what it is."""
+    text = yaml.safe_dump(without_folders(content), sort_keys=False, allow_unicode=True)
+    return re.sub(r"(?m)(?<=[:-] )'([-+.\de]*\d|true|false)'$", r"\1", text)
+
+
 @cache
 def _templates() -> Environment:
     environment = Environment(
@@ -26,9 +33,7 @@ def _templates() -> Environment:
     )
     environment.globals.update(tables=tables, wording=wording, charts=charts, duration=duration)
     environment.filters["without_folders"] = without_folders
-    environment.filters["yaml"] = lambda content: yaml.safe_dump(
-        without_folders(content), sort_keys=False, allow_unicode=True
-    )
+    environment.filters["yaml"] = as_yaml
     return environment
 
 

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import yaml
-
 from ablatory.analysis import wording
 from ablatory.analysis.method import describe_method
 from ablatory.analysis.results import Results
 from ablatory.analysis.tallies import variant_tallies
-from ablatory.privacy import without_folders
+from ablatory.report.pages import as_yaml
 from ablatory.runs.study_records import Study
 
 _EQUAL = {"tokens": "training tokens", "flops": "FLOPs", "time": "training time"}
@@ -78,5 +76,4 @@ def study_file(study: Study) -> str:
     spec: dict[str, Any] = {k: v for k, v in study.spec.items() if v is not None and v != {}}
     if overrides := spec.pop("overrides", None):  # ablatory 0.1 stored the command line's apart
         spec["set"] = spec.get("set", {}) | overrides
-    text = yaml.safe_dump(without_folders(spec), sort_keys=False, allow_unicode=True)
-    return STUDY_FILE_HEADING + text
+    return STUDY_FILE_HEADING + as_yaml(spec)

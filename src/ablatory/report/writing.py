@@ -37,6 +37,7 @@ def write_report(folder: str | Path, *, private: bool = False) -> dict[str, Any]
 
 
 def _write_run_report(folder: Path, private: bool) -> dict[str, Any]:
+    summary = RunFolder(folder).summary()
     run = shareable(RunFolder(folder).record(), private)
     training, *curves = read_curves(
         folder, "train_loss", "lr", "grad_norm", finished_at=run.step if run.scored else 0
@@ -58,4 +59,4 @@ def _write_run_report(folder: Path, private: bool) -> dict[str, Any]:
     html = page("run", run=run, pictures=pictures, config=config, documents=documents, **words)
     write_text(folder / "report.html", html)
     write_text(folder / "loss.svg", on_screen(pictures["loss"][0]))
-    return RunFolder(folder).summary()
+    return summary

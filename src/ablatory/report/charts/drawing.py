@@ -227,7 +227,9 @@ def _forest(forest: Forest, width: float) -> Picture:
         top += heading
         axes = picture.panel(start, top, stride - 14, body)
         axes.set(xlim=_reach(forest), ylim=(body, 0), yticks=[])
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(int(stride // 38), steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(
+            ticker.MaxNLocator(min(7, int(stride // 38)), steps=[1, 2, 5, 10])
+        )
         axes.xaxis.set_major_formatter(lambda x, _: f"{x:+.3g}".replace("-", "−") if x else "0")
         axes.axvspan(-forest.margin, forest.margin, color=_LIGHT["muted"], alpha=0.14, lw=0)
         axes.axvline(0, color=_LIGHT["muted"], linewidth=0.8)

@@ -16,6 +16,7 @@ from ablatory.runs.study_records import Outcome
 
 _COLOURS, _MARKS = ("blue", "orange", "green", "purple", "gold", "cyan", "red"), "os^DvPh"
 _FEWEST_POINTS = 4
+_FAR_OFF = 0.3  # a tuning run so far behind would flatten the rest of the chart
 _EARLY = 0.3
 """The share of training that is left out when a loss axis is chosen."""
 
@@ -174,8 +175,7 @@ def _tuning(group: Group, variants: list[Variant], key: str, looks: Looks) -> Pl
             replace(look, points=lost, name=f"{variant.name}, diverged", legend=False, mark="X"),
         ]
     points = [point for each in series for point in each.points]
-    losses = sorted(y for _, y in points if y < math.inf) or [0]
-    # Runs far past the best value would flatten the rest.
-    shown = [losses[0], losses[3 * len(losses) // 4], *heights(series[::3], skip=0)]
+    worst_chosen = max(heights(series[::3], skip=0), default=math.inf)
+    shown = [y for _, y in points if y < worst_chosen + _FAR_OFF]
     label = f"tuning loss, {wording.UNITS[group.metric]}"
     return Plot(key, label, series, log_x=all(x > 0 for x, _ in points), y_covers=shown)
