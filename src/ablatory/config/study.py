@@ -118,8 +118,9 @@ class Study:
         self.config = config = validate(StudyConfig, content)
         based = config.base != "none"
         self.shared = merge(load_settings(config.base) if based else {}, config.set)
-        self.typed = {*(own_keys(config.base) if based else ()), *config.set, *self.overrides}
-        self.typed = set() if stored else self.typed
+        inherited = self._preset.get("set", {}).items()
+        own = [key for key, value in config.set.items() if (key, value) not in inherited]
+        self.typed = {*(own_keys(config.base) if based else ()), *own, *self.overrides}
         variants = config.variants or _grid_cells(config.grid)
         self.variants = {
             name: {key: value for key, value in own.items() if key != "tune"}
@@ -145,9 +146,8 @@ class Study:
     @property
     def given_to_all(self) -> set[str]:
         config, preset = self.config, self._preset
-        inherited = {k for k, v in preset.get("set", {}).items() if config.set.get(k) == v}
         swept = [] if config.grid == preset.get("grid") else config.grid
-        return {*(self.typed - inherited), *self.overrides, *swept, *_keys(config.tune)}
+        return {*self.typed, *swept, *_keys(config.tune)}
 
     def seeds_from(self, first: int) -> list[int]:
         seeds = self.config.max_seeds if self.config.seeds == "auto" else self.config.seeds
