@@ -144,6 +144,8 @@ def _seeds_needed(
         shows_none = noise.reach(seeds, alpha) + noise.reach(seeds, 1 - POWER)
         return shows_a_sign <= gap or gap + shows_none <= margin
 
+    if later.shares:  # later looks have less to spend, so more seeds are not always enough
+        return next(filter(settles, candidates), None)
     first = bisect_left(candidates, True, key=settles)
     return candidates[first] if first < len(candidates) else None
 

@@ -255,6 +255,8 @@ def _extended(content: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any
             kept.pop("baseline", None)
     if changes.get("seeds", "auto") != "auto":
         kept.pop("max_seeds", None)
+    elif "max_seeds" in changes:
+        kept.pop("seeds", None)
     if changes.get("match") == "none":
         kept.pop("match_by", None)
     return kept | changes | {"set": merge(kept.get("set", {}), changes.get("set", {}))}

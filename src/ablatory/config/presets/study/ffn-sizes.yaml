@@ -9,5 +9,4 @@ variants:
   plain-gelu: {model.ffn: plain, model.activation: gelu}
   swiglu: {model.ffn: gated, model.activation: silu}
 baseline: plain-gelu
-seeds: 5
 tune: {optim.lr: [1e-3, 2e-3, 4e-3]}

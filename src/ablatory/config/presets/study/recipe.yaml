@@ -14,5 +14,4 @@ variants:
   +linear-decay: &decay {<<: *init, optim.schedule: linear, optim.hold: 0.3, optim.warmup_steps: 0}
   +muon: {<<: *decay, optim.name: muon}
 baseline: gpt2
-seeds: 3
 tune: {optim.lr: [3e-3, 6e-3, 1.2e-2]}
