@@ -14,10 +14,10 @@ from matplotlib.text import Text
 from ablatory.errors import InputError
 from ablatory.files import write_text
 from ablatory.privacy import without_folders
-from ablatory.report.history import gap_between, read_curves
 from ablatory.report.loss_curve import write_loss_curve
 from ablatory.report.terminal import print_results, standing
 from ablatory.report.writing import write_report
+from ablatory.runs.curves import gap_between, read_curves
 
 PAIR = {"base": [4.0, 4.1, 4.2], "other": [3.9, 4.01, 4.1]}
 REPORT_FILES = ("results.json", "results.csv", "results.md", "differences.svg", "report.html")
@@ -180,7 +180,7 @@ def test_damage_is_named_and_leaves_the_old_report(make_study, name, damage):
 
 
 def test_a_folder_of_something_else_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"no study\.json or run\.json"):
+    with pytest.raises(InputError, match=r"no study\.json, lab\.json or run\.json"):
         write_report(tmp_path)
     assert not any(tmp_path.iterdir())
 

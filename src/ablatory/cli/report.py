@@ -9,15 +9,16 @@ from ablatory.cli.common import JsonFlag, print_json
 
 
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study folder or a run folder.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study, lab or run folder.")],
     private: Annotated[
         bool, typer.Option("--private", help="Leave out samples, and the names of documents.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write the report of a study or a run, finished or not. It trains nothing."""
+    """Write the report of a study, a lab or a run, finished or not. It trains nothing."""
     from ablatory.console import say
-    from ablatory.report.terminal import print_results
+    from ablatory.files import user_path
+    from ablatory.report.terminal import print_lab, print_results
     from ablatory.report.writing import write_report
 
     content = write_report(folder, private=private)
@@ -25,4 +26,6 @@ def report(
         print_json(content)
     elif "variants" in content:
         print_results(content)
+    elif "champion" in content:
+        print_lab(user_path(folder))
     say(f"Report: {folder / 'report.html'}")

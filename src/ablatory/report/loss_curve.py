@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ablatory.report.charts import Plot, Series, heights
 from ablatory.report.figures import write_picture
-from ablatory.report.history import read_curves
+from ablatory.runs.curves import read_curves
 from ablatory.runs.folder import RunFolder
 
 

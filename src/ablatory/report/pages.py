@@ -41,7 +41,7 @@ def page(template: str, **content: Any) -> str:
     return _templates().get_template(f"{template}.html").render(content)
 
 
-def stored_config(run_folder: Path) -> dict[str, Any]:
+def stored_config(folder: Path, name: str = "config.yaml") -> dict[str, Any]:
     """As stored, without resolving it: showing a run must never touch the code that it names."""
-    path = run_folder / "config.yaml"
+    path = folder / name
     return read_yaml(path) if path.is_file() else {}

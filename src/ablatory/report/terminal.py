@@ -4,10 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from ablatory.analysis import wording
+from ablatory.analysis.lab_answer import lab_answer
 from ablatory.analysis.results import Results
 from ablatory.console import print_table, printable, stdout
 from ablatory.report import tables
+from ablatory.report.lab_report import ledger
 from ablatory.report.reading import read_results
+from ablatory.runs.lab_records import read_lab
 
 MOST_ROWS = 24
 """A study of several settings with more entries than this prints only its summary."""
@@ -17,7 +20,7 @@ def _print(text: str = "", style: str | None = None) -> None:
     stdout.print(printable(text), style=style, soft_wrap=not stdout.is_terminal)
 
 
-def print_titled(table: tables.Table, place: str = "") -> None:
+def _print_titled(table: tables.Table, place: str = "") -> None:
     if table:
         _print(f"\n{table.title}{place}", "bold")
         print_table(table.header, (list(map(tables.one_line, row)) for row in table.rows))
@@ -34,18 +37,25 @@ def print_results(content: dict[str, Any]) -> None:
     else:
         for group, variants in results.by_group():
             for table in (tables.costs(variants), tables.ranking(group, variants)):
-                print_titled(table, f": {wording.title(group)}" * several)
+                _print_titled(table, f": {wording.title(group)}" * several)
             if findings := [f"{' × '.join(e.factors)}: {e.matters}" for e in group.effects]:
                 _print(f"Does it matter? {'; '.join(findings)}.")
             if several:
                 _print(group.answer)
-        print_titled(tables.sizes(results))
+        _print_titled(tables.sizes(results))
     for table in tables.overall(results):
-        print_titled(table)
+        _print_titled(table)
     _print()
     for caution in [*results.cautions, *results.notes]:
         _print(f"Note: {caution}", "yellow")
     _print(results.answer, "bold")
+
+
+def print_lab(folder: Path) -> None:
+    lab = read_lab(folder)
+    for table in ledger(lab):
+        _print_titled(table)
+    _print(f"\n{lab_answer(lab)}", "bold")
 
 
 def standing(folder: Path) -> str:

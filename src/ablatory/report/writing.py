@@ -1,4 +1,4 @@
-"""Write the report of a study or a run, finished or not."""
+"""Write the report of a study, a lab or a run, finished or not."""
 
 from pathlib import Path
 from typing import Any
@@ -10,18 +10,19 @@ from ablatory.files import user_path, write_text
 from ablatory.privacy import without_folders
 from ablatory.report.charts import Chart, Plot, Series
 from ablatory.report.figures import on_screen, write_figures
-from ablatory.report.history import read_curves
+from ablatory.report.lab_report import write_lab_report
 from ablatory.report.loss_curve import loss_chart
 from ablatory.report.pages import page, stored_config
 from ablatory.report.reading import shareable
 from ablatory.report.tables import Table
+from ablatory.runs.curves import read_curves
 from ablatory.runs.folder import RunFolder
 
 MOST_DOCUMENTS = 30
 
 
 def write_report(folder: str | Path, *, private: bool = False) -> dict[str, Any]:
-    """Write the report files into `folder`. Returns a study's results, or a run's summary.
+    """Write the report files into `folder`. Returns results.json, lab.json or run.json.
 
     With `private`, they hold no samples, and no names of documents or datasets.
     """
@@ -30,9 +31,11 @@ def write_report(folder: str | Path, *, private: bool = False) -> dict[str, Any]
         from ablatory.report.study_report import write_study_report  # scipy is slow to load
 
         return write_study_report(folder, private)
+    if (folder / "lab.json").is_file():
+        return write_lab_report(folder, private)
     if RunFolder(folder).exists():
         return _write_run_report(folder, private)
-    cause = "holds no study.json or run.json" if folder.is_dir() else "is not a folder"
+    cause = "holds no study.json, lab.json or run.json" if folder.is_dir() else "is not a folder"
     raise InputError(f"{folder} {cause}. Give the --out folder of `ablatory study` or `train`.")
 
 

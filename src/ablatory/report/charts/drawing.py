@@ -1,6 +1,7 @@
 """Charts as matplotlib figures. Lengths are in points; automatic layout would double the time."""
 
 import io
+import math
 import re
 import textwrap
 import warnings
@@ -10,12 +11,12 @@ from html import escape
 from statistics import median_high
 from typing import Any
 
-import numpy as np
 from matplotlib import style, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, get_font_names
 from matplotlib.lines import Line2D
+from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 
 from ablatory.analysis import wording
@@ -53,6 +54,7 @@ _STYLE = {
     "ytick.major.size": 0,
 }
 _NO_METADATA = {"svg": ("Creator", "Date", "Format", "Type"), "pdf": ("CreationDate",)}
+_ARROW = Path([(-1, 0), (0, 1), (1, 0), (0, 1), (0, -1.5)])
 _MOST_TOOLTIPS = 40
 _OUTLIER = 3
 """An interval that reaches this many times as far as is usual is cut, and not given room."""
@@ -128,9 +130,9 @@ def _fitted(name: str, room: float, lines: int = 1) -> str:
     return text
 
 
-def _padded(values: Sequence[float]) -> tuple[float, float]:
+def _padded(values: Sequence[float], share: float = 0.06) -> tuple[float, float]:
     low, high = min(values), max(values)
-    room = 0.06 * (high - low) or 0.06 * abs(high) or 0.01
+    room = share * (high - low or abs(high) or 0.2)
     return low - room, high + room
 
 
@@ -147,11 +149,17 @@ def _plot(plot: Plot, width: float) -> Picture:
     handles = {}
     for index, each in enumerate(series):
         # Bars at one size would hide each other, so the series stand a little apart.
-        nudge = (1 + 0.2 / len(series)) ** (index - (len(series) - 1) / 2) if plot.bars else 1
+        apart = 1 + 0.2 / len(series) * (plot.bars and plot.log_x)
+        nudge = apart ** (index - (len(series) - 1) / 2)
         x, y = [nudge * at for at, _ in each.points], [value for _, value in each.points]
-        if not each.line and plot.y_covers:  # a lone point cannot lead the eye out of the chart
-            y = [min(value, max(plot.y_covers) + 0.04 * np.ptp(plot.y_covers)) for value in y]
         colour, faint = _LIGHT[each.colour], each.colour == "faint"
+        if not each.line and plot.y_covers:  # a lone point cannot lead the eye out of the chart
+            top = _padded(plot.y_covers, 0.045)[1]
+            above = [at for at, value in zip(x, y, strict=True) if top < value < math.inf]
+            axes.plot(
+                above, [top] * len(above), color=colour, marker=_ARROW, ls="", mfc="none", ms=7
+            )
+            y = [top if value == math.inf else value for value in y]
         [line] = axes.plot(x, y, color=colour, linestyle=each.line, zorder=3 - faint)
         line.set_marker(each.mark or ("o" if len(x) == 1 else ""))
         if each.line and not plot.bars:
@@ -170,7 +178,7 @@ def _plot(plot: Plot, width: float) -> Picture:
             picture.tooltips.append((axes, left, up, f"{each.name}: {value:.5g} at {at:,.7g}"))
     if plot.y_covers:
         axes.set_ylim(_padded(plot.y_covers))
-    axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(lambda value, _: f"{value:.4g}".replace("-", "−"))
     axes.xaxis.set_major_formatter(lambda value, _: wording.compact(value))
     axes.minorticks_off()
@@ -178,7 +186,9 @@ def _plot(plot: Plot, width: float) -> Picture:
     if plot.log_x and high > 4 * low:
         axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 99 * low else [1]))
     else:
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=high > 4))
+        axes.xaxis.set_major_locator(
+            ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=high > 4 or plot.bars)
+        )
     _legend(picture, list(handles.values()), list(labels.values()), columns)
     return picture
 

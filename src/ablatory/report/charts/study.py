@@ -10,8 +10,8 @@ from ablatory.analysis import wording
 from ablatory.analysis.results import Group, Results, Variant
 from ablatory.analysis.tallies import variant_tallies
 from ablatory.report.charts import Chart, Estimate, Forest, Plot, Series, heights
-from ablatory.report.history import Curve, across_seeds, gap_between, read_curves
 from ablatory.report.tables import status
+from ablatory.runs.curves import Curve, across_seeds, gap_between, read_curves
 from ablatory.runs.study_records import Outcome
 
 _COLOURS, _MARKS = ("blue", "orange", "green", "purple", "gold", "cyan", "red"), "os^DvPh"

@@ -1,16 +1,12 @@
-"""What to do next, the paragraph of methods, and the file that repeats a study."""
-
-from typing import Any
+"""What to do after a study, and its paragraph of methods."""
 
 from ablatory.analysis import wording
 from ablatory.analysis.method import describe_method
 from ablatory.analysis.results import Results
 from ablatory.analysis.tallies import variant_tallies
-from ablatory.report.pages import as_yaml
 from ablatory.runs.study_records import Study
 
 _EQUAL = {"tokens": "training tokens", "flops": "FLOPs", "time": "training time"}
-STUDY_FILE_HEADING = "# Written with the report, and again with each new one. Edit a copy.\n"
 
 
 def next_step(results: Results) -> str:
@@ -69,11 +65,3 @@ def methods(study: Study, results: Results) -> str:
         + (f", on {study.hardware}." if study.hardware else "."),
     ]
     return " ".join(sentences)
-
-
-def study_file(study: Study) -> str:
-    """The study as a file that `ablatory study` accepts."""
-    spec: dict[str, Any] = {k: v for k, v in study.spec.items() if v is not None and v != {}}
-    if overrides := spec.pop("overrides", None):  # ablatory 0.1 stored the command line's apart
-        spec["set"] = spec.get("set", {}) | overrides
-    return STUDY_FILE_HEADING + as_yaml(spec)
