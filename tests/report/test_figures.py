@@ -177,6 +177,16 @@ def test_the_study_file_repeats_the_study(small_dataset, tmp_path):
     assert outcome(again) == outcome(first)
 
 
+def test_the_demos_study_has_curves(small_dataset, tmp_path):
+    changes = ["seeds=1", "tune=none", "train.steps=16", "train.batch=2", "system.device=cpu"]
+    result = ablatory.study("ffn-quick", data=small_dataset, out=tmp_path, overrides=changes)
+    figures = result.figures()
+    for name in ("loss-by-tokens", "loss-by-time"):
+        curves = [line.get_ydata() for line in figures[name].axes[0].lines]
+        assert len(curves) == len(result["variants"])
+        assert all(len(losses) >= 8 and losses[-1] < losses[0] for losses in curves)
+
+
 def test_a_result_is_a_dictionary_that_a_notebook_can_show(make_study):
     folder = make_study(PAIR)
     result, stored = write_report(folder), json.loads((folder / "results.json").read_text())

@@ -28,4 +28,5 @@ def report(
         print_results(content)
     elif "champion" in content:
         print_lab(user_path(folder))
+        say(f"Champion: {content['champion_file']}")
     say(f"Report: {folder / 'report.html'}")

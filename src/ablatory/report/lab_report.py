@@ -71,4 +71,4 @@ def write_lab_report(folder: Path, private: bool) -> dict[str, Any]:
     }
     pictures = write_figures(folder, {"progress": _progress(lab)} if lab.tries else {})
     write_text(folder / "report.html", page("lab", pictures=pictures, **content))
-    return lab.model_dump()
+    return lab.model_dump() | {"champion_file": str(folder / "champion.yaml")}
