@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from ablatory.corpus.cleaning import clean_text
 from ablatory.corpus.cleaning.hyphens import BREAK, resolve_hyphens
+from ablatory.corpus.cleaning.prose import join_lines
 
 PROSE = (
     "The market opened late that morning, and the traders who had waited in the rain since dawn "
@@ -23,7 +24,7 @@ AWKWARD = [
     textwrap.fill(PROSE, 60),
 ]
 texts = st.lists(st.sampled_from(AWKWARD) | st.text(max_size=8), max_size=30).map("".join)
-styles = st.sampled_from(["wrapped", "flowing", "verbatim"])
+styles = st.sampled_from(["wrapped", "flowing", "record", "verbatim"])
 
 
 def clean(text, style="wrapped"):
@@ -60,6 +61,10 @@ def test_verse_lists_tables_and_code_keep_their_lines(lines):
 def test_wrapped_chinese_is_rejoined_without_spaces():
     text = "学而时习之不亦说乎有朋自远方来不亦乐乎人不知而不愠不亦君子乎" * 4 + "。"
     assert clean("\n".join(textwrap.wrap(text, 32))) == text + "\n"
+    assert (
+        join_lines(["the word 市场", "means 市场", "在 Python", "里"])
+        == "the word 市场 means 市场在 Python里"
+    )
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,10 @@ def test_an_undeclared_code_page_is_not_kept_as_mojibake(page):
         ("10<sup>6</sup> 10<sup>&minus;3</sup> 10<sup>2.5</sup>", "10⁶ 10⁻³ 10^(2.5)"),
         ("2<sup><i>k</i>+1</sup> H<sub>2</sub>O x<sub>i</sub>", "2^(k+1) H₂O x_i"),
         ("the 2<sup>nd</sup> M<sup>me</sup> Tin<sup>®</sup>", "the 2nd Mme Tin®"),
+        (
+            "<a href='#a'>10<sup>6</sup></a> sheep<a href='#n'><sup>1</sup></a> or so",
+            "10⁶ sheep or so",
+        ),
         ("10<span style='vertical-align: super'>9</span>", "10⁹"),
         ("1<math><mfrac><mn>1</mn><mn>2</mn></mfrac></math> cups", "1 1/2 cups"),
         ("<math><msqrt><msup><mi>x</mi><mn>2</mn></msup><mo>+</mo></msqrt></math>", "√(x²+)"),

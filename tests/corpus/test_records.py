@@ -32,6 +32,7 @@ SAID = "user: Why?\nassistant: Because.\n"
         ({"prompt": "Two and two?", "completion": 4}, "Two and two?\n4\n"),
         ({"text": "Only this.", "prompt": "No", "response": "No"}, "Only this.\n"),
         ({"text": ["One.", "Two."]}, "One.\nTwo.\n"),
+        ({"text": "  As\xa0typed. "}, "  As typed.\n"),
         ("A plain string.", "A plain string.\n"),
     ],
 )
@@ -43,6 +44,11 @@ def test_chats_instructions_and_strings(tmp_path, read, record, text):
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist([record] * 2), tmp_path / "a.parquet")
         names.append("a.parquet")
     assert [read(tmp_path / name) for name in names] == [[text] * 2] * len(names)
+
+
+def test_records_may_stand_in_a_wrapper(tmp_path, read):
+    (tmp_path / "a.json").write_text('{"version": 1, "data": [{"text": "A"}, {"text": "B"}]}')
+    assert read(tmp_path / "a.json") == ["A\n", "B\n"]
 
 
 @pytest.mark.parametrize(

@@ -345,6 +345,14 @@ def test_distinct_records_behind_one_prompt_are_all_kept(docs, out, between, cou
     assert shared_passages(dataset, 31) == 0
 
 
+def test_records_are_kept_beside_their_prompt_and_dropped_beside_their_book(docs, out):
+    asked = [f"{PROMPT}\nWhat is {n} times {n}?" for n in range(20)]
+    files = {"prompt.md": [PROMPT], "asked.jsonl": asked, "book.md": story(1), "b.jsonl": story(1)}
+    dataset = prepare(docs(files), out, tokenizer="char")
+    assert text_of(dataset).count("What is") == 20
+    assert statuses(dataset)["b.jsonl"] == "duplicate"
+
+
 def test_a_record_with_a_small_edit_is_still_a_duplicate(docs, out):
     records = [" ".join(story(seed, 4)) for seed in range(20)]
     edited = records[3][:500] + "x" + records[3][500:]
@@ -392,5 +400,5 @@ def test_vowel_signs_stay_with_their_letters(docs, out, monkeypatch):
 def test_the_tokenizer_learns_from_a_bounded_amount_of_text_without_spaces(tmp_path):
     letters = np.random.default_rng(0).integers(97, 123, 10 * 2**20, np.uint8)
     letters.tofile(tmp_path / "text")
-    sample = vocabulary._even_sample(Text.of_file(tmp_path / "text"), vocabulary.SAMPLE_BYTES)
-    assert 2**20 < sum(map(len, sample)) < 2.1 * 2**20
+    sample = vocabulary._even_sample(Text.of_file(tmp_path / "text"), 4096)
+    assert sum(map(len, sample)) == pytest.approx(2**20, rel=0.1)

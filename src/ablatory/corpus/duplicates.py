@@ -1,7 +1,6 @@
 """Drop documents and passages that occur earlier in the text, where the cleanest copies stand."""
 
 import re
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ PASSAGE_BYTES = 300  # about 50 words
 _EDIT_BYTES = 200  # a gap this small in a repeated passage is an edit, not new text
 _NEW_TEXT_BYTES = 4096  # a gap this large in a repeated document is new text, not noise
 _EXAMPLE_BYTES = 2**15  # a shorter record is one example, which is kept or dropped whole
-_MOST_COPIES = 3  # more records that are nearly the same were filled in from one template
+_MOST_COPIES = 3.5  # more records that are nearly the same were filled in from one template
 _ENDING_BYTES = 120
 
 
@@ -43,7 +42,7 @@ def deduplicate(
     repeats, earlier = _repeats(index, documents)
     examples = is_record[numbers] & (documents.sizes < _EXAMPLE_BYTES)
     copies = _near_copies(repeats, earlier, documents)
-    copies = _without_templates(copies, examples, text, documents)
+    copies = copies and _without_templates(copies, examples, text, documents)
     for copy, source in copies.items():
         original[numbers[copy]] = numbers[source]
     dropped = np.array(list(copies), np.int64)
@@ -111,12 +110,17 @@ def _without_templates(
         start = max(end - _ENDING_BYTES, int(documents.starts[document]))
         return re.findall(rb"[\w\x80-\xff]+", text.read(start, end).lower())[-12:]
 
-    counts = Counter(copies.values())
+    sizes = documents.sizes
+    times_copied = np.bincount([*copies.values()], sizes[[*copies]], len(sizes)) / sizes
+
+    def is_filled_in(copy: int, source: int) -> bool:
+        many = times_copied[source] > _MOST_COPIES
+        return bool(many or (examples[source] and ending(copy) != ending(source)))
+
     return {
         copy: source
         for copy, source in copies.items()
-        if not (examples[copy] and examples[source])
-        or (counts[source] <= _MOST_COPIES and ending(copy) == ending(source))
+        if not (examples[copy] and is_filled_in(copy, source))
     }
 
 

@@ -53,9 +53,9 @@ FORMATS = (
     Format("DOCX", "docx", "docx.read", "flowing", 1, streamed=False, native=True),
     Format("HTML", "html htm xhtml", "html.read", "flowing", 1, streamed=False, native=True),
     Format("PDF", "pdf", "pdf.read", "flowing", 4, streamed=False, native=True),
-    Format("JSONL", "jsonl ndjson json", "records.read_jsonl", "verbatim", 3, records=True),
-    Format("CSV", "csv tsv", "records.read_csv", "verbatim", 3, records=True),
-    Format("Parquet", "parquet", "records.read_parquet", "verbatim", 3, records=True, native=True),
+    Format("JSONL", "jsonl ndjson json", "records.read_jsonl", "record", 3, records=True),
+    Format("CSV", "csv tsv", "records.read_csv", "record", 3, records=True),
+    Format("Parquet", "parquet", "records.read_parquet", "record", 3, records=True, native=True),
 )
 _BY_EXTENSION = {f".{end}": format for format in FORMATS for end in format.extensions.split()}
 _OPENINGS = {

@@ -13,6 +13,8 @@ from ablatory.data.tokenizer import Tokenizer
 SAMPLE_BYTES = 2**24
 _SAMPLE_BYTES_PER_ID = 512  # a large vocabulary needs more text, up to:
 _LARGEST_SAMPLE = 2**26
+_DISTINCT_BYTES = 2**21  # of distinct words in the sample
+_DISTINCT_BYTES_PER_ID = 256
 _PIECE_BYTES = 2**14
 _FEWEST_MARKS = 0.002  # of all characters; in Hindi they are a third
 _LONGEST_WORD = 256  # training time is quadratic in it
@@ -20,8 +22,7 @@ _LONGEST_WORD = 256  # training time is quadratic in it
 
 def train_bpe(train: Text, vocab_size: int) -> Tokenizer:
     """Learns from the training split alone."""
-    budget = min(max(SAMPLE_BYTES, _SAMPLE_BYTES_PER_ID * vocab_size), _LARGEST_SAMPLE)
-    sample = list(_even_sample(train, budget))
+    sample = list(_even_sample(train, vocab_size))
     tokenizer = Tokenizer.train_bpe(sample, vocab_size, marks=_is_written_with_marks(sample))
     if tokenizer.vocab_size < vocab_size:
         warn(
@@ -31,22 +32,24 @@ def train_bpe(train: Text, vocab_size: int) -> Tokenizer:
     return tokenizer
 
 
-def _even_sample(text: Text, budget: int) -> Iterator[str]:
+def _even_sample(text: Text, vocab_size: int) -> Iterator[str]:
     """Training takes memory for each distinct word, so text whose words are all new gives less."""
+    budget = min(max(SAMPLE_BYTES, _SAMPLE_BYTES_PER_ID * vocab_size), _LARGEST_SAMPLE)
     starts = list(range(0, text.size, max(_PIECE_BYTES, text.size * _PIECE_BYTES // budget)))
     random.Random(0).shuffle(starts)
-    words, room = set[bytes](), budget // 8
+    words, room = set[bytes](), max(_DISTINCT_BYTES, _DISTINCT_BYTES_PER_ID * vocab_size)
     for start in starts:
         data = text.read(start, start + _PIECE_BYTES)
         piece = data.decode(errors="ignore")
-        if piece.count(" ") > len(piece) // 20:
+        if spaced := piece.count(" ") > len(piece) // 20:
             yield piece
         else:
             yield from (
                 piece[at : at + _LONGEST_WORD] for at in range(0, len(piece), _LONGEST_WORD)
             )
         words |= (new := set(data.split()) - words)
-        if (room := room - sum(map(len, new))) < 0:
+        room -= sum(map(len, new)) * (1 if spaced else 2)  # long words hold more distinct pairs
+        if room < 0:
             return
 
 

@@ -12,7 +12,8 @@ from ablatory.corpus.cleaning.wrapping import unwrap
 Style = Literal[
     "wrapped",  # prose whose lines may have been broken to fit a width
     "flowing",  # prose whose line breaks are all meant
-    "verbatim",  # code, or what may be code: its whitespace is kept
+    "record",  # which may be code, so its lines and indents are kept
+    "verbatim",  # code, whose whitespace is all kept
 ]
 
 _BLANK_LINES = re.compile(r"\n\n\n+")
@@ -43,7 +44,8 @@ def _clean_once(text: str, style: Style, removed: Counter[str]) -> str:
         before, text = len(text), _EMBEDDED_FILE.sub("", text)
         removed["characters of base64"] += before - len(text)
     if style != "verbatim":
-        text = text.replace("\xa0", " ").replace("\u202f", " ")
+        text = text.replace("\xa0", " ").replace("\u202f", " ").rstrip()
+    if style in ("wrapped", "flowing"):
         lines = [line.rstrip() for line in text.split("\n")]
         for index, line in enumerate(lines if may_have_dot_leader(text) else []):
             if has_dot_leader(line):

@@ -30,14 +30,17 @@ _MAYBE_MOJIBAKE = re.compile(
 _PLAIN_ASCII = bytes([9, 10, *range(32, 127)])
 
 
+def unusual_characters(text: str) -> str:
+    """Nearly all text is plain ASCII. Searching only the rest is many times faster."""
+    rest = text.encode(errors="surrogatepass").translate(None, _PLAIN_ASCII)
+    return rest.decode(errors="surrogatepass")
+
+
 def repair_characters(text: str, removed: Counter[str]) -> str:
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n")
-    # Nearly all text is plain ASCII. Searching only the rest is many times faster.
-    unusual = text.encode(errors="surrogatepass").translate(None, _PLAIN_ASCII)
-    if not unusual:
+    if not (rest := unusual_characters(text)):
         return text
-    rest = unusual.decode(errors="surrogatepass")
     if _MAYBE_MOJIBAKE.search(rest) and _MAYBE_MOJIBAKE.search(text):
         text = rest = "\n".join([_ungarble(line, removed) for line in text.split("\n")])
     if _NOT_TEXT.search(rest):

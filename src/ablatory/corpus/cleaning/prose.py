@@ -11,14 +11,13 @@ DOT_LEADER = re.compile(
     r"|(?:(?: ?\.){5,}+|(?: ?…){3,}+) *+(?=\W?\d|[!-~]{1,12}$)"
     r"| (?:\. ?){4} *+(?=\d))"
 )
-_LEADER_HINTS = ("....", ". . . .", "………", "… … …", "····", "· · · ·")  # cheaper to look for
 _CLOSERS = "\"'”’“»«›‹)]」』）_*"
 _BULLET = re.compile(r"[•◦▪■□●○‣⁃∙▸►➢✓\ue000-\uf8ff⁰¹²³⁴-⁹]|[-*+] ")
 _NUMBERED = re.compile(r"(?:\(?(?:\d{1,3}[a-z]?|[a-z]|[ivx]{1,5})\)|\d{1,3}[a-z]?\.|\[\d{1,3}\]) ")
 
 
 def may_have_dot_leader(text: str) -> bool:
-    return any(hint in text for hint in _LEADER_HINTS)
+    return "...." in text or ". . . ." in text or "…" in text or "·" in text
 
 
 def has_dot_leader(line: str) -> bool:
@@ -74,7 +73,8 @@ def join_lines(lines: list[str]) -> str:
 
 def _closes_up(line: str, after: str) -> bool:
     end = line[-1:]
-    if end in (BREAK, "\xad") or is_unspaced(end) or is_unspaced(after[:1]):
+    # One Chinese word in an English line keeps its spaces, and the reverse has none.
+    if end in (BREAK, "\xad") or sum(map(is_unspaced, (end, after[:1], line[:1]))) > 1:
         return True
     if end in ("—", "–", "/"):
         return line[-2:-1] != " "

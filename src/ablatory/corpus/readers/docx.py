@@ -59,6 +59,14 @@ def _setting(element: Element, path: str) -> str | None:
     return None if found is None else _attribute(found, "val")
 
 
+def _run_settings(element: Element) -> dict[str, str]:
+    return {
+        _name(setting): _attribute(setting, "val")
+        for settings in element.iterchildren("{*}rPr")
+        for setting in settings.iterchildren("{*}rStyle", "{*}vertAlign", "{*}vanish")
+    }
+
+
 class _Document:
     def __init__(self, archive: Archive, reading: Reading, outermost: bool) -> None:
         self._archive, self._reading, self._outermost = archive, reading, outermost
@@ -67,7 +75,8 @@ class _Document:
         ]
         self._body = main[0].get("Target", "").lstrip("/") if main else "word/document.xml"
         styles = archive.xml("word/styles.xml") if "word/styles.xml" in archive else []
-        self._styles = {_attribute(style, "styleId"): style for style in styles}
+        self._styles = {_attribute(style, "styleId"): _run_settings(style) for style in styles}
+        self._paragraph_look: dict[str, str] = {}
         self._unfinished = ""  # a paragraph whose break was deleted
 
     def __iter__(self) -> Iterator[str]:
@@ -85,6 +94,7 @@ class _Document:
             name = _name(element)
             if name == "p":
                 boxes: list[Element] = []
+                self._paragraph_look = self._styles.get(_setting(element, "pPr/pStyle") or "", {})
                 text, self._unfinished = self._unfinished + self._inline(element, boxes), ""
                 if _setting(element, "pPr/rPr/del") is not None:
                     self._unfinished = text
@@ -124,33 +134,39 @@ class _Document:
     def _inline(self, parent: Element, boxes: list[Element]) -> str:
         """Word may split one exponent over several runs, so like runs are joined first."""
         pieces = []
-        for shift, runs in groupby(parent, lambda run: self._format(run, "vertAlign")):
-            shown = (run for run in runs if self._format(run, "vanish") in (None, *_OFF))
-            text = "".join([self._run(run, boxes) for run in shown])
+        for (shift, hidden), runs in groupby(parent, self._look):
+            text = "" if hidden else "".join([self._run(run, boxes) for run in runs])
             pieces.append(_SHIFTS[shift](text) if shift in _SHIFTS and len(text) < 30 else text)
         return "".join(pieces)
 
-    def _format(self, run: Element, name: str) -> str | None:
-        """Set on the run itself, or else by its style or by its paragraph's."""
+    def _look(self, run: Element) -> tuple[str, bool]:
+        """Its shift, and whether it is hidden: by itself, by its style or by its paragraph's."""
         if _name(run) != "r":
-            return None
-        paragraph = next(run.iterancestors("{*}p"), run)
-        styles = _setting(run, "rPr/rStyle"), _setting(paragraph, "pPr/pStyle")
-        for source in (run, *(self._styles[key] for key in styles if key and key in self._styles)):
-            if (value := _setting(source, f"rPr/{name}")) is not None:
-                return value
-        return None
+            return "", False
+        own = _run_settings(run)
+        look = self._paragraph_look | self._styles.get(own.get("rStyle", ""), {}) | own
+        return look.get("vertAlign", ""), look.get("vanish", "off") not in _OFF
 
     def _run(self, element: Element, boxes: list[Element]) -> str:
+        name = _name(element)
+        if name == "t":
+            return element.text or ""
+        if name == "r":
+            return "".join([self._run(child, boxes) for child in element])
+        if name in _NOT_SHOWN:
+            return ""
+        return _CHARACTERS.get(name) or self._construct(element, boxes)
+
+    def _construct(self, element: Element, boxes: list[Element]) -> str:
+        """Mostly the parts of an equation."""
+
         def parts(name: str) -> list[str]:
             return [self._inline(one, boxes) for one in element.iterfind(f"{{*}}{name}")] or [""]
 
         def sign(path: str, default: str) -> str:
             return default if (value := _setting(element, path)) is None else value
 
-        match name := _name(element):
-            case "t":
-                return element.text or ""
+        match _name(element):
             case "symEx":  # an emoji
                 return chr(int(_attribute(element, "char"), 16))
             case "txbxContent":
@@ -173,7 +189,7 @@ class _Document:
                 return "; ".join(self._run(row, boxes) for row in element.iterfind("{*}mr"))
             case "mr" | "eqArr":
                 return ", ".join(parts("e"))
-        return "" if name in _NOT_SHOWN else _CHARACTERS.get(name) or self._inline(element, boxes)
+        return self._inline(element, boxes)
 
 
 def _is_list_item(paragraph: Element) -> bool:

@@ -99,16 +99,22 @@ def _flatten_inline(tree: HtmlElement, clean: bool) -> None:
             if style := _SHIFTED.search(attributes.get("style", "")):
                 tag = style[1]
             names = " ".join(attributes.get(key, "") for key in ("class", "epub:type", "role"))
-            linked = "#" in attributes.get("href", "") and (
-                element.getparent().tag == "sup" or element.find("sup") is not None
-            )
-            if clean and (linked or _MARKS.search(names.lower())):
+            if clean and (_is_note_mark(element) or _MARKS.search(names.lower())):
                 _replace(element, "")
                 continue
         if tag == "math":
             _replace(element, _formula(element))
         elif tag in ("sup", "sub") and len(text := element.text_content()) < 30:
             _replace(element, notation.raised(text) if tag == "sup" else notation.lowered(text))
+
+
+def _is_note_mark(element: HtmlElement) -> bool:
+    """A link within the document, all of which is raised."""
+    if "#" not in element.get("href", ""):
+        return False
+    return bool(
+        element.getparent().tag == "sup" or element.findtext("sup") == element.text_content()
+    )
 
 
 def _replace(element: HtmlElement, text: str) -> None:

@@ -5,7 +5,7 @@ import re
 _SIGNS = "0123456789+-−–=()"
 _ABOVE = dict(zip(_SIGNS, "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻⁼⁽⁾", strict=True))
 _BELOW = dict(zip(_SIGNS, "₀₁₂₃₄₅₆₇₈₉₊₋₋₋₌₍₎", strict=True))
-_ABBREVIATION = re.compile(r"[^\W\d_]{2,}|[adeorst]|\W*")  # 1st, Mme, XIXe, ®
+_ABBREVIATION = re.compile(r"[^\W\d_]{2,}|[adeorst]|\W*|\[.*\]")  # 1st, Mme, XIXe, ®, [1]
 _FRACTION = "\u2064"  # the invisible plus of a mixed number, until `finished` has seen it
 _MIXED_NUMBER = re.compile(rf"(?<=\d){_FRACTION}")
 

@@ -3,7 +3,7 @@
 import csv
 import json
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, TextIO
 
 from ablatory.corpus.readers.base import (
@@ -23,11 +23,15 @@ _ROWS_ABOVE_HEADER = 20
 
 def read_jsonl(reading: Reading) -> Iterator[str]:
     with open_text(reading) as stream:
-        yield from texts_of(chain.from_iterable(map(_records, _values(stream, reading))), reading)
+        values, wanted = _values(stream, reading), reading.options.text_fields
+        yield from texts_of((one for value in values for one in _records(value, wanted)), reading)
 
 
-def _records(value: Any) -> list[Any]:
-    """A list holds many records, unless it is one chat."""
+def _records(value: Any, wanted: tuple[str, ...]) -> list[Any]:
+    """A list holds many records, also as in {"data": [...]}, unless it is one chat."""
+    if isinstance(value, dict) and not text_fields(tuple(value), wanted, partly=True):
+        lists = [one for one in value.values() if isinstance(one, list) and one]
+        value = lists[0] if len(lists) == 1 and isinstance(lists[0][0], dict) else value
     return value if isinstance(value, list) and not (value and is_message(value[0])) else [value]
 
 

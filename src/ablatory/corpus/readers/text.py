@@ -24,6 +24,7 @@ from ablatory.corpus.readers.base import (
 from ablatory.files import guess_encoding
 
 PART_CHARACTERS = 8 * MB  # so that nearly every book is cleaned in one piece
+_CHARACTER_START = re.compile(rb"(?:..)*?(?=[^\x80-\xbf\xdc-\xdf][^\xdc-\xdf])", re.DOTALL)
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _ASCII = bytes(range(128))
 _OTHER_ALPHABET = re.compile(rb"[\x80-\xff]{4,}")  # Western words have an accent or two
@@ -78,15 +79,14 @@ def open_text(reading: Reading, translate_newlines: bool = True) -> Iterator[Tex
 
 def detect_encoding(sample: bytes, declared: str | None = None) -> str:
     """UTF-8 if that is mostly valid, whatever the file declares: editors keep stale labels."""
-    text = sample.decode(errors="surrogateescape")
-    valid = text.encode(errors="ignore")
-    strays, plain = len(sample) - len(valid), len(valid) - len(valid.translate(None, _ASCII))
+    text, unusual = sample.decode(errors="ignore"), len(sample.translate(None, _ASCII))
+    strays, valid = len(sample) - len(text.encode()), len(text) - (len(sample) - unusual)
     escapes = declared and declared.startswith("iso2022")  # whose bytes are all ASCII
-    if strays <= len(text) - plain - strays and not escapes:
+    if strays < max(valid, 1) and not escapes:
         return "utf-8"
     if declared:
         return declared
-    guessed, unusual = guess_encoding(sample), len(sample) - plain
+    guessed = guess_encoding(sample)
     if guessed == "cp1252" and sum(map(len, _OTHER_ALPHABET.findall(sample))) > unusual / 3:
         guessed = None
     return guessed or "utf-8"  # which then says where it fails
@@ -105,9 +105,8 @@ def _telling_sample(path: Path) -> bytes:
     with open_bytes(path) as file:
         while (block := file.read(MB)) and block.isascii():
             pass
-        # So as not to end in the middle of a character of UTF-8 or UTF-16.
-        rest = re.match(rb"(?s)(?:[\x80-\xbf]{2}|.[\xdc-\xdf])*", file.read(8))
-        return block + (rest[0] if rest else b"")
+        rest_of_character = _CHARACTER_START.match(following := file.read(256 if block else 0))
+        return block + (rest_of_character[0] if rest_of_character else following)
 
 
 def _first_fault(path: Path, encoding: str) -> str:

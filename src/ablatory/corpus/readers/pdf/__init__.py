@@ -8,6 +8,7 @@ from contextlib import closing
 import pypdfium2
 import pypdfium2.raw as pdfium
 
+from ablatory.corpus.cleaning.characters import unusual_characters
 from ablatory.corpus.cleaning.hyphens import BREAK, resolve_hyphens
 from ablatory.corpus.readers.base import Reading, UnreadableError, broken
 from ablatory.corpus.readers.pdf.furniture import remove_furniture
@@ -58,7 +59,8 @@ def read(reading: Reading) -> Iterator[str]:
         )
     if not text.strip() or (scans and len(text) < _FEW_LETTERS * len(scans) / 2):
         raise UnreadableError(f"no text, only images: probably a scan. {_OCR}")
-    yield _GLYPH_FORMS.sub(_usual_form, text)
+    has_forms = _GLYPH_FORMS.search(unusual_characters(text))
+    yield _GLYPH_FORMS.sub(_usual_form, text) if has_forms else text
 
 
 def _usual_form(glyph: re.Match[str]) -> str:

@@ -11,6 +11,7 @@ from functools import cached_property, partial
 import pypdfium2
 import pypdfium2.raw as pdfium
 
+from ablatory.corpus.cleaning.characters import unusual_characters
 from ablatory.corpus.cleaning.hyphens import BREAK
 
 GAP = "\0"  # stands in for a removed character, so that the others keep their indexes
@@ -58,6 +59,7 @@ class Glyphs:
             self.text = _SURROGATE_PAIR.sub(_joined, self.text.replace("\x02", BREAK))
         if any(accent in self.text for accent in _COMBINING):
             self._attach_accents()
+        self.unusual = unusual_characters(self.text)
 
     def box(self, index: int) -> Box:
         """The room that a character takes up in its line."""

@@ -97,7 +97,7 @@ def _lines(glyphs: Glyphs, page: int, fonts: _Fonts) -> list[Line]:
 
 def _pieces(glyphs: Glyphs, page: int, fonts: _Fonts) -> Iterator[tuple[Line, int]]:
     """A right-to-left page is mirrored, so that on every page lines start at `left`."""
-    any_shaped = bool(SHAPED.search(glyphs.text))
+    any_shaped = bool(SHAPED.search(glyphs.unusual))
     mirrored = any_shaped and is_right_to_left(glyphs.text)
 
     def kind(fragment: re.Match[str]) -> tuple[float, int] | None:

@@ -43,6 +43,8 @@ def is_right_to_left(text: str) -> bool:
 
 def is_vertical(glyphs: Glyphs) -> bool:
     """Whether its Chinese or Japanese characters follow each other downwards."""
+    if not _SQUARE_PAIR.search(glyphs.unusual):
+        return False
     pairs = list(islice(_SQUARE_PAIR.finditer(glyphs.text), 0, 400, 10))
     downwards = 0
     for pair in pairs:
