@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 
 import pypdfium2
 import pypdfium2.raw as pdfium
@@ -16,6 +16,7 @@ from ablatory.corpus.cleaning.hyphens import BREAK
 
 GAP = "\0"  # stands in for a removed character, so that the others keep their indexes
 Box = tuple[float, float, float, float]  # left, right, bottom, top
+Point = tuple[float, float]
 
 _COMBINING = dict(
     zip(
@@ -80,23 +81,26 @@ class Glyphs:
         return round(abs(size), 1), turn
 
     @cached_property
-    def silent_boxes(self) -> list[Box]:
-        """Of glyphs that stand for no character, as the later parts of a syllable may."""
-        address = partial(ctypes.cast, typ=ctypes.c_void_p)
+    def silent(self) -> list[tuple[Box, Point]]:
+        """The ink and origin of glyphs with no character, such as the later parts of a syllable."""
+        # The bytes of a pointer are its address.
         speaking = {
-            address(pdfium.FPDFText_GetTextObject(self._page, index)).value
+            bytes(pdfium.FPDFText_GetTextObject(self._page, index))
             for index in range(len(self.text))
         }
-        boxes, sides = [], [ctypes.c_float() for _ in range(4)]
+        found, sides, matrix = [], [ctypes.c_float() for _ in range(4)], self._matrix
         for index in range(pdfium.FPDFPage_CountObjects(self._drawing)):
             drawn = pdfium.FPDFPage_GetObject(self._drawing, index)
-            silent = address(drawn).value not in speaking
-            if silent and pdfium.FPDFPageObj_GetType(drawn) == pdfium.FPDF_PAGEOBJ_TEXT:
-                pdfium.FPDFPageObj_GetBounds(drawn, *sides)
-                left, bottom, right, top = (side.value for side in sides)
-                if right - left > 0.1:
-                    boxes.append((left, right, bottom, top))
-        return boxes
+            if (
+                bytes(drawn) in speaking
+                or pdfium.FPDFPageObj_GetType(drawn) != pdfium.FPDF_PAGEOBJ_TEXT
+            ):
+                continue
+            pdfium.FPDFPageObj_GetBounds(drawn, *sides)
+            left, bottom, right, top = (side.value for side in sides)
+            if right - left > 0.1 and pdfium.FPDFPageObj_GetMatrix(drawn, matrix):
+                found.append(((left, right, bottom, top), (matrix.e, matrix.f)))
+        return found
 
     def unmapped(self, index: int) -> bool:
         return bool(pdfium.FPDFText_HasUnicodeMapError(self._page, index) == 1)

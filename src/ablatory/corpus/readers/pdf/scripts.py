@@ -11,7 +11,7 @@ from itertools import islice, pairwise
 from unicodedata import bidirectional, category
 
 from ablatory.corpus.cleaning.hyphens import BREAK
-from ablatory.corpus.readers.pdf.glyphs import GAP, Glyphs, upright
+from ablatory.corpus.readers.pdf.glyphs import GAP, Box, Glyphs, Point, upright
 
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 SHAPED = re.compile("[\u0590-\u0dff\ufb1d-\ufdff\ufe70-\ufefc]")
@@ -33,8 +33,8 @@ class _Glyph:
     text: str
     left: float
     right: float
+    x: float  # of its origin
     y: float
-    x: float = 0  # of its origin
 
 
 def is_right_to_left(text: str) -> bool:
@@ -59,7 +59,7 @@ def shaped_lines(
 ) -> Iterator[tuple[str, float, float, float]]:
     """The text, left end, right end and baseline of each line among these characters."""
     rows: list[list[_Glyph]] = []
-    loose = [_Glyph("", *_place(box, turn)) for box in glyphs.silent_boxes]
+    loose = [_placed("", box, origin, turn) for box, origin in glyphs.silent]
     for glyph in _glyphs(glyphs, start, end, turn):
         if not glyph.text.strip() or _is_floating(glyph.text):
             loose.append(glyph)
@@ -91,14 +91,16 @@ def _attach(part: _Glyph, row: list[_Glyph]) -> None:
         letter.left, letter.right = min(letter.left, part.left), max(letter.right, part.right)
 
 
-def _place(box: tuple[float, float, float, float], turn: int) -> tuple[float, float, float]:
-    left, right, bottom, _ = upright(box, turn)
-    return left, right, bottom
+def _placed(text: str, box: Box, origin: Point, turn: int) -> _Glyph:
+    x, y = origin
+    if turn:
+        box, (x, _, y, _) = upright(box, turn), upright((x, x, y, y), turn)
+    return _Glyph(text, box[0], box[1], x, y)
 
 
 def _is_floating(text: str) -> bool:
     """A point or a vowel mark of Hebrew or Arabic, which may be drawn long before its letter."""
-    return text < "\u0900" and all(category(character) == "Mn" for character in text)
+    return category(text[0]) == category(text[-1]) == "Mn" and text < "\u0900"
 
 
 def _glyphs(glyphs: Glyphs, start: int, end: int, turn: int) -> Iterator[_Glyph]:
@@ -106,15 +108,10 @@ def _glyphs(glyphs: Glyphs, start: int, end: int, turn: int) -> Iterator[_Glyph]
     groups: list[list[_Glyph]] = []
     at: dict[tuple[float, float], list[_Glyph]] = {}
     for index, character in enumerate(glyphs.text[start:end], start):
-        if character < " ":
-            continue
-        left, right, _ = _place(glyphs.box(index), turn)
-        if character == " " and right - left < 0.1:
-            continue  # one of PDFium's guesses
-        x, y = origin = glyphs.origin(index)
-        part = _Glyph(
-            character.replace(BREAK, "-"), left, right, (y, -x, -y, x)[turn], (x, y, -x, -y)[turn]
-        )
+        origin = glyphs.origin(index)
+        part = _placed("-" if character == BREAK else character, glyphs.box(index), origin, turn)
+        if character < " " or (character == " " and part.right - part.left < 0.1):
+            continue  # PDFium's guesses
         before = groups[-1][-1].text if groups else " "
         below_or_above = "\u0900" <= character <= "\u0dff" and category(character) == "Mn"
         if character == " ":
