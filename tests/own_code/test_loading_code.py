@@ -21,6 +21,7 @@ class Own(FFN):
     def forward(self, x):
         return scale() * super().forward(x)
 """
+HERE_FIRST = "import sys, pathlib; here = pathlib.Path(__file__).parent; sys.path += [str(here)]"
 PLAIN_ATTENTION = """
 class Own(nn.Linear):
     def __init__(self, width, heads):
@@ -37,6 +38,14 @@ class Whole(nn.Embedding):
         ("from near import scale", "near.py"),
         ("from .near import scale", "near.py"),
         ("def scale():\n    import near\n    return near.scale()", "near.py"),
+        (
+            f"{HERE_FIRST}\nimport importlib; scale = importlib.import_module('near').scale",
+            "near.py",
+        ),
+        (
+            f"{HERE_FIRST}\nimport runpy; scale = runpy.run_path(here / 'near.py')['scale']",
+            "near.py",
+        ),
         ("import lib.near; scale = lib.near.scale", "lib/near.py"),
         ("from lib import near; scale = near.scale", "lib/near/__init__.py"),
     ],
@@ -55,6 +64,14 @@ def test_neighbours_are_hashed_and_frozen_and_never_collide(write, statement, fi
     modules = [sys.modules[own_classes(each.model)["ffn"].__module__] for each in frozen]
     assert [module.scale() for module in modules] == [2, 3] and len(ids) == 2
     assert "near" not in sys.modules
+
+
+def test_an_import_from_elsewhere_is_refused(write, train):
+    write("elsewhere/near.py", "def scale(): return 2")
+    write("mine/own.py", "import sys; sys.path += ['elsewhere']; from near import scale" + SCALED)
+    for _ in range(2):
+        with pytest.raises(InputError, match="which a run could not store"):
+            train({"model.ffn": "mine/own.py:Own"})
 
 
 def test_a_run_keeps_its_neighbours_and_refuses_an_edited_one(write, train):

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -57,11 +58,17 @@ def _names(node: ast.AST, file: str) -> Iterator[list[str]]:
         yield from (alias.name.split(".") for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         yield from ([*imported_from(node, file), alias.name] for alias in node.names)
+    match node:  # the two ways of importlib
+        case ast.Constant(str(text)) if re.fullmatch(r"[\w/]+\.py", text) and text[0] != "/":
+            yield [*file.split("/")[:-1], *text.removesuffix(".py").split("/")]
+        case ast.Call(function, [ast.Constant(str(name)), *_]):
+            if ast.unparse(function).endswith("import_module") and re.fullmatch(r"\w[\w.]*", name):
+                yield name.split(".")
 
 
 @lru_cache(maxsize=256)
 def _imported(source: bytes, file: str) -> set[str]:
-    """Every module that an import statement may mean, as a path without its ending."""
+    """Every module that the file may import, as a path without its ending."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):

@@ -40,12 +40,13 @@ class Cache:
         return self.slots[self.asked - 1]
 
     def extend(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        slot = self.slot()
+        slot, wholes = self.slot(), []
         for index, new in enumerate(tensors):
             if not self.start:
                 slot[index] = new.new_empty(*new.shape[:-2], self.capacity, new.shape[-1])
-            slot[index].narrow(-2, self.start, self.end - self.start).copy_(new)
-        return tuple([kept.narrow(-2, 0, self.end) for kept in slot.values()])
+            slot[index][..., self.start : self.end, :] = new
+            wholes.append(slot[index][..., : self.end, :])
+        return tuple(wholes)
 
 
 @dataclass

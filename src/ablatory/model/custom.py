@@ -35,6 +35,7 @@ class _Package(MetaPathFinder, Loader):
         self.name, self.code, self.folder = PREFIX + code.digest, code, folder
         self.files = {self._module_name(file): file for file in code.files}
         self.main = self._module_name(code.main)
+        self.search_path, self.modules_before = list(sys.path), set(sys.modules)
         self.neighbours = {name.split(".")[1] for name in self.files if name != self.main}
         if self.neighbours:  # which may import the main file in turn
             self.neighbours.add(self.main.split(".")[1])
@@ -63,9 +64,36 @@ class _Package(MetaPathFinder, Loader):
     ) -> ModuleType:
         first = name.partition(".")[0]
         if level or first not in self.neighbours:
-            return __import__(name, globals, locals, fromlist, level)
+            module = __import__(name, globals, locals, fromlist, level)
+            if not level:
+                self._require_installed(first)
+            return module
         module = __import__(f"{self.name}.{name}", globals, locals, fromlist)
         return module if fromlist else sys.modules[f"{self.name}.{first}"]
+
+    def _require_installed(self, name: str) -> None:
+        """What a file finds by extending `sys.path` could not be hashed or stored."""
+        file = Path(getattr(sys.modules[name], "__file__", None) or "")
+        folder = (file.parent.parent if file.stem == "__init__" else file.parent).resolve()
+        added = [entry for entry in sys.path if entry not in self.search_path]
+        if file.name and any(Path(entry).resolve() == folder for entry in added):
+            sys.path[:] = self.search_path
+            del sys.modules[name]
+            raise InputError(
+                f"{self.code.main} imports {file}, which a run could not store. Put it beside "
+                f"{self.code.main}, or install it."
+            )
+
+    def forget_copies(self) -> None:
+        """A neighbour that importlib loaded under its plain name would serve the next edit too."""
+        for name in [each for each in sys.modules if each.partition(".")[0] in self.neighbours]:
+            if name not in self.modules_before:
+                del sys.modules[name]
+        sys.path[:] = [
+            e
+            for e in sys.path
+            if e in self.search_path or Path(e).resolve() != self.folder.resolve()
+        ]
 
 
 def _print_to_stderr(*values: object, **options: Any) -> None:
@@ -95,6 +123,9 @@ def _module(match: re.Match[str]) -> ModuleType:
             hint = " It can import installed packages, and the files beside it."
             cause = f"{describe_failure(error)}.{hint * isinstance(error, ImportError)}"
             raise InputError(f"{source} failed to load: {cause}") from None
+        finally:
+            if code:
+                package.forget_copies()
         _LOADED[key] = module
     return _LOADED[key]
 

@@ -70,7 +70,7 @@ class RMSNorm(nn.RMSNorm):
 
 class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
-        return dropout(x, self.p, self.training)
+        return dropout(x, self.p) if self.training else x
 
 
 def make_norm(config: ModelConfig) -> nn.Module:
@@ -103,7 +103,12 @@ class Attention(nn.Module):
 
     def project(self, x: Tensor, context: Context) -> tuple[Tensor, Tensor, Tensor]:
         """[B, T, C] to queries, keys and values, each [B, H, T, D]."""
-        q, k, v = self.qkv(x).view(*x.shape[:2], 3, self.heads, -1).unbind(2)
+        batch, time, _ = x.shape
+        qkv = self.qkv(x).view(batch, time, 3, self.heads, -1)
+        if not qkv.requires_grad:  # fewer operations, but a slower backward pass
+            q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind()
+            return q, k, v
+        q, k, v = qkv.unbind(2)
         return q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, context: Context) -> Tensor:

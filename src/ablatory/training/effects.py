@@ -75,9 +75,9 @@ def effective_settings(config: RunConfig) -> Settings:
     """The settings as they really are: a key without effect is left out, or shown as off."""
     idle, settings = idle_keys(config), config.settings()
     effective = {key: value for key, value in settings.items() if key not in idle}
-    if "model.module" in config.user_code:  # which may have these by its own means
-        return effective
-    off = {"model.positions": "none", "model.qk_norm": False}
+    off: Settings = {} if "weight_decay" in config.optim.options else {"optim.weight_decay": 0.0}
+    if "model.module" not in config.user_code:  # which may have these by its own means
+        off |= {"model.positions": "none", "model.qk_norm": False}
     return effective | {key: value for key, value in off.items() if key in idle}
 
 
