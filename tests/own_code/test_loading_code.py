@@ -12,7 +12,7 @@ import ablatory
 from ablatory import InputError
 from ablatory.config.code import freeze_code
 from ablatory.config.identity import run_id
-from ablatory.config.loading import flatten, parse_overrides, to_config
+from ablatory.config.loading import flatten, load_settings, parse_overrides, presets, to_config
 from ablatory.model.build import own_classes
 from ablatory.training.effects import effective_settings, require_effective
 
@@ -186,6 +186,16 @@ def test_a_setting_without_effect_is_refused(write, train, small_dataset, settin
         train(settings)
     with pytest.raises(InputError, match=message):
         ablatory.check("debug", data=small_dataset, overrides=settings)
+
+
+def test_stored_and_copied_settings_may_be_idle_but_not_those_typed_over_them(train):
+    train({}, "run")
+    train({"model.rope_base": None}, preset="run/config.yaml")
+    with pytest.raises(InputError, match="would have no effect"):
+        train({"model.rope_base": 5}, preset="run/config.yaml")
+    for name in presets("run").items():
+        settings = {k: v for k, v in load_settings(name).items() if v != "auto"}
+        require_effective(settings, [to_config(settings | {"train.steps": 10**6})])
 
 
 def test_a_plain_attention_is_said_to_lack_rope_and_qk_norm(write, resolved, train, capsys):

@@ -152,6 +152,14 @@ def own_keys(source: str | Path) -> set[str]:
     return set(flatten({key: value for key, value in content.items() if key != "base"}))
 
 
+def chosen_keys(source: str | Path) -> set[str]:
+    """The same, but none for a run's config.yaml, which lists keys that no person would combine."""
+    keys = own_keys(source)
+    return (
+        set() if {"model.vocab_size", "optim.muon_momentum", "train.seed_offset"} <= keys else keys
+    )
+
+
 def validate(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
     try:
         return schema.model_validate(values)

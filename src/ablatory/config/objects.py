@@ -7,6 +7,7 @@ import ast
 import hashlib
 import inspect
 import linecache
+import re
 import sys
 import sysconfig
 import textwrap
@@ -17,6 +18,7 @@ from tempfile import TemporaryDirectory
 from types import FunctionType, ModuleType
 from typing import Any
 
+from ablatory.config.code import Code, read_code
 from ablatory.errors import InputError
 
 
@@ -24,18 +26,27 @@ def reference_to(thing: Any) -> str:
     if not (inspect.isclass(thing) or inspect.isfunction(thing)) or "<" in thing.__name__:
         raise InputError(f"Give a class, or a function made with def, in place of {thing!r:.80}.")
     if _is_importable(thing):
-        file = Path(sys.modules[thing.__module__].__file__ or "")
-        libraries = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
-        if "." in thing.__module__ or any(map(file.is_relative_to, libraries)):
-            return f"{thing.__module__}:{thing.__name__}"
-        return f"{file}:{thing.__name__}"
+        return f"{_own_file(thing.__module__) or thing.__module__}:{thing.__name__}"
     statements: dict[str, str] = {}
     _define(thing.__name__, thing, statements, set())
     text = "\n\n".join(["from __future__ import annotations", *statements.values()]) + "\n"
-    file = Path(_scratch().name, hashlib.sha256(text.encode()).hexdigest()[:12], "cell.py")
-    file.parent.mkdir(exist_ok=True)
-    file.write_text(text, encoding="utf-8")
-    return f"{file}:{thing.__name__}"
+    files = {"cell.py": text.encode()}
+    for module in re.findall(r"^\s*(?:from|import) (\w+)", text, re.MULTILINE):
+        if file := _own_file(module):  # it becomes a neighbour
+            files |= read_code(file).files
+    folder = Path(_scratch().name, Code("cell.py", files).digest)
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return f"{folder / 'cell.py'}:{thing.__name__}"
+
+
+def _own_file(module: str) -> str | None:
+    """The file of a module that is neither installed nor part of a package."""
+    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    libraries = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
+    is_own = file.name == f"{module}.py" and not any(map(file.is_relative_to, libraries))
+    return str(file) if is_own else None
 
 
 @cache

@@ -12,6 +12,7 @@ from pydantic import Field
 from ablatory.config.loading import (
     Overrides,
     Settings,
+    chosen_keys,
     find_file,
     flatten,
     load_settings,
@@ -121,6 +122,7 @@ class Study:
         inherited = self._preset.get("set", {}).items()
         own = [key for key, value in config.set.items() if (key, value) not in inherited]
         self.typed = {*(own_keys(config.base) if based else ()), *own, *self.overrides}
+        self._chosen = {*(chosen_keys(config.base) if based else ()), *own, *self.overrides}
         variants = config.variants or _grid_cells(config.grid)
         self.variants = {
             name: {key: value for key, value in own.items() if key != "tune"}
@@ -147,7 +149,7 @@ class Study:
     def given_to_all(self) -> set[str]:
         config, preset = self.config, self._preset
         swept = [] if config.grid == preset.get("grid") else config.grid
-        return {*self.typed, *swept, *_keys(config.tune)}
+        return {*self._chosen, *swept, *_keys(config.tune)}
 
     def seeds_from(self, first: int) -> list[int]:
         seeds = self.config.max_seeds if self.config.seeds == "auto" else self.config.seeds

@@ -33,7 +33,7 @@ def _trial(
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         request, dataset = open_data(Request.of(source, overrides), data, Path(scratch) / "data")
         config = choose_system(resolve(request, dataset), runs=0 if brief else 1)
-        require_effective(request.typed, [config])
+        require_effective(request.chosen, [config])
         say(f"Using {describe_system(config.system)}.")
         with process_settings(config.system):
             yield config, Feed(dataset, config)

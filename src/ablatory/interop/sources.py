@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ablatory.config.code import read_code
 from ablatory.data.hub import hub_file
 from ablatory.data.nanogpt import read_meta
 from ablatory.data.tokenizer import Tokenizer
@@ -76,8 +77,10 @@ def _open(source: str | Path, checkpoint: Which, trust_code: bool) -> StoredMode
 def _open_run(path: Path, which: Which, trust_code: bool) -> StoredModel:
     checkpoint = open_checkpoint(path, which)
     run = checkpoint.config()
-    files = sorted({match["file"] or match[0] for match in run.model.custom_parts.values()})
-    if files and not trust_code:
+    if run.model.custom_parts and not trust_code:
+        files = sorted(
+            {file for match in run.model.custom_parts.values() for file in _files(match)}
+        )
         raise InputError(
             f"This model is built by Python code that came with it: {', '.join(files)}. Read it, "
             "then add --trust-code (trust_code=True in Python) to let it run."
@@ -85,6 +88,12 @@ def _open_run(path: Path, which: Which, trust_code: bool) -> StoredModel:
     weights = partial(checkpoint.tensors, "model")
     name = path.resolve().name
     return StoredModel(name, run.model, checkpoint.tokenizer(), weights, run, checkpoint.state())
+
+
+def _files(match: re.Match[str]) -> list[str]:
+    if not match["file"]:
+        return [match[0]]
+    return [str(Path(match["file"]).parent / name) for name in read_code(match["file"]).files]
 
 
 def _read_tokenizer(source: str | Path) -> Tokenizer:

@@ -35,6 +35,7 @@ class _Package(MetaPathFinder, Loader):
         self.name, self.code, self.folder = PREFIX + code.digest, code, folder
         self.files = {self._module_name(file): file for file in code.files}
         self.main = self._module_name(code.main)
+        self.is_loading = True
         self.search_path, self.modules_before = list(sys.path), set(sys.modules)
         self.neighbours = {name.split(".")[1] for name in self.files if name != self.main}
         if self.neighbours:  # which may import the main file in turn
@@ -65,7 +66,7 @@ class _Package(MetaPathFinder, Loader):
         first = name.partition(".")[0]
         if level or first not in self.neighbours:
             module = __import__(name, globals, locals, fromlist, level)
-            if not level:
+            if self.is_loading and not level:
                 self._require_installed(first)
             return module
         module = __import__(f"{self.name}.{name}", globals, locals, fromlist)
@@ -84,8 +85,9 @@ class _Package(MetaPathFinder, Loader):
                 f"{self.code.main}, or install it."
             )
 
-    def forget_copies(self) -> None:
+    def finish_loading(self) -> None:
         """A neighbour that importlib loaded under its plain name would serve the next edit too."""
+        self.is_loading = False
         for name in [each for each in sys.modules if each.partition(".")[0] in self.neighbours]:
             if name not in self.modules_before:
                 del sys.modules[name]
@@ -125,7 +127,7 @@ def _module(match: re.Match[str]) -> ModuleType:
             raise InputError(f"{source} failed to load: {cause}") from None
         finally:
             if code:
-                package.forget_copies()
+                package.finish_loading()
         _LOADED[key] = module
     return _LOADED[key]
 

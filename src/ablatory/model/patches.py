@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -35,10 +35,11 @@ def _spaces(prefixes: tuple[str, ...]) -> dict[str, Any]:
     return {name: space for name, space in spaces.items() if not name.endswith("OWN_CLASSES")}
 
 
-def loaded_definitions() -> tuple[int, ...]:
+def loaded_definitions() -> tuple[object, ...]:
     """It changes when a notebook replaces one of the model's or the optimizer's functions."""
     spaces = _spaces(("ablatory.model", "ablatory.optim"))
-    return tuple(id(value) for space in spaces.values() for value in _content(space).values())
+    values = (value for space in spaces.values() for value in _content(space).values())
+    return tuple(v if isinstance(v, FunctionType | float) else id(v) for v in values)
 
 
 def _is_patch(path: str, space: Any, old: Any, new: Any) -> bool:

@@ -87,13 +87,8 @@ def require_effective(typed: Collection[str], configs: Sequence[RunConfig]) -> N
     for key in sorted(set(typed).intersection(*idle)):
         settings = configs[0].settings()
         is_true_anyway = effective_settings(configs[0]).get(key) == settings.get(key)
-        if not is_true_anyway and not (is_stored(typed) and ".options." not in key):
+        if not is_true_anyway:
             raise InputError(f"{key} would have no effect: {idle[0][key]}. Leave it out.")
-
-
-def is_stored(typed: Collection[str]) -> bool:
-    """A run's config.yaml lists every key, including ones that no person would type together."""
-    return {"model.vocab_size", "optim.muon_momentum", "train.seed_offset"} <= set(typed)
 
 
 def explain_idle_keys(config: RunConfig) -> None:

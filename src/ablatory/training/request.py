@@ -1,7 +1,7 @@
 """What the user asked for: settings, data, and perhaps a model to start from."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from ablatory.config.code import read_code
 from ablatory.config.loading import (
     Overrides,
     Settings,
+    chosen_keys,
     flatten,
     load_settings,
     merge,
@@ -37,13 +38,16 @@ class Request:
 
     settings: Settings
     typed: Collection[str] = ()
+    chosen: Collection[str] = ()  # those of them that must have an effect
 
     @classmethod
     def of(cls, source: str | Path | None, overrides: Overrides) -> "Request":
         typed = flatten(parse_overrides(overrides))
         default = "finetune" if typed.get("train.init_from") else "modern"
         source = source or default
-        return cls(merge(load_settings(source), typed), {*own_keys(source), *typed})
+        settings = merge(load_settings(source), typed)
+        chosen = {key for key in (*chosen_keys(source), *typed) if settings.get(key) is not None}
+        return cls(settings, {*own_keys(source), *typed}, chosen)
 
     def draft(self) -> RunConfig:
         """The configuration as far as it is known without data. Mistakes surface here, early."""
@@ -82,7 +86,7 @@ def open_data(
         source, tokenizer = stored.config, stored.tokenizer
     if source:
         settings = with_architecture(request.settings, source, request.typed)
-        request = Request(settings, request.typed)
+        request = replace(request, settings=settings)
     if tokenizer and "data.tokenizer" not in request.typed:
         options["tokenizer"] = tokenizer
         options.pop("vocab_size", None)

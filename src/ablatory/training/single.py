@@ -93,7 +93,7 @@ def _plan(
                 f"run at optim.min_lr={config.optim.min_lr:g}."
             )
     require_sound_parts(config)
-    require_effective(request.typed, [config])
+    require_effective(request.chosen, [config])
     explain_idle_keys(config)
     explain_sizing(request, config, dataset)
     passes = config.steps * config.tokens_per_step / len(dataset.train)
