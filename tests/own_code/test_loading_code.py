@@ -193,7 +193,7 @@ def test_stored_and_copied_settings_may_be_idle_but_not_those_typed_over_them(tr
     train({"model.rope_base": None}, preset="run/config.yaml")
     with pytest.raises(InputError, match="would have no effect"):
         train({"model.rope_base": 5}, preset="run/config.yaml")
-    for name in presets("run").items():
+    for name in presets("run"):
         settings = {k: v for k, v in load_settings(name).items() if v != "auto"}
         require_effective(settings, [to_config(settings | {"train.steps": 10**6})])
 

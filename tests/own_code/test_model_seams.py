@@ -114,13 +114,18 @@ def test_roles_decide_what_muon_takes(write, resolved, train, name, by_muon):
     assert train({"optim.name": "muon", "model.ffn": f"own.py:{name}"})["val_loss"] < 5.7
 
 
-def test_an_auxiliary_loss_is_trained_on_whatever_the_micro_batch(write, train):
+def test_an_auxiliary_loss_is_trained_on_whatever_the_micro_batch(write, train, final_weights):
     write("own.py", EXPERTS)
     settings = {"model.ffn": "own.py:Listed", "model.options.balance": "5"}
-    whole = train(settings, "whole")["val_loss"]
-    assert abs(whole - train(settings | {"model.options.balance": 0})["val_loss"]) > 1e-4
-    for same in ({"train.micro_batch": 3}, {"system.activation_checkpointing": True}):
-        assert train(settings | same)["val_loss"] == pytest.approx(whole, abs=1e-5)
+
+    def router(out, changes):
+        train(settings | changes, out)
+        return final_weights(out)["blocks.0.ffn.router.weight"]
+
+    whole = router("whole", {})
+    assert (whole - router("without", {"model.options.balance": 0})).abs().max() > 0.01
+    for key, value in {"train.micro_batch": 3, "system.activation_checkpointing": True}.items():
+        torch.testing.assert_close(router(key, {key: value}), whole, atol=1e-4, rtol=0)
     first = RunFolder(Path("whole")).metrics()[0]["losses"]
     assert first["aux_loss"] == pytest.approx(2 * 5 / 16, rel=0.05)
     assert "aux_loss 0.6" in Path("whole/train.log").read_text()

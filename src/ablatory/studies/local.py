@@ -22,6 +22,7 @@ class _Worker:
     def __init__(self, index: int, job: Job, inbox: SimpleQueue[Any]) -> None:
         system = job[0].config.system
         environment = {**os.environ, "OMP_NUM_THREADS": str(system.threads)}
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # for `package:Class`
         if system.device == "cuda":
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             gpus = visible.split(",") if visible else _all_gpus()

@@ -27,8 +27,10 @@ _PRECISION_ADVICE = "It works in float32 only: mend that, or set system.dtype=fl
 
 def _for_trial(config: ModelConfig) -> ModelConfig:
     """Blocks that do not know their layer are alike, so a few stand for all."""
-    classes = own_classes(config)
-    may_differ = "module" in classes or any("layer" in parameters_of(c) for c in classes.values())
+    classes: list[type] = list(own_classes(config).values())
+    may_differ = "module" in config.custom_parts or any(
+        "layer" in parameters_of(c) for c in classes
+    )
     layers = config.layers if may_differ else min(config.layers, 4 if classes else 2)
     vocabulary = config.vocab_size if "module" in config.custom_parts else TRIAL_VOCABULARY
     return config.replace(layers=layers, vocab_size=vocabulary)
