@@ -180,3 +180,13 @@ def test_power_law_agrees_with_scipy():
 )
 def test_no_fit_where_the_points_do_not_support_one(params, losses, reason):
     assert reason in fit_power_law(params, losses)
+
+
+def test_the_texts_luck_never_makes_a_test_bolder():
+    rng = np.random.default_rng(0)
+    for seeds in [2, 3, 5] * 20:
+        blocks = rng.normal(0.02, 0.01, 32) + rng.normal(0, 0.002, (seeds, 32))
+        [ours] = compare([by_seed(*np.c_[blocks.mean(axis=1), blocks])], MARGIN)
+        plain = stats.ttest_1samp(blocks.mean(axis=1), 0)
+        assert ours.p >= plain.pvalue and ours.ci[0] <= plain.confidence_interval().low
+        assert (ours.p < 0.05) == (ours.ci[0] > 0)

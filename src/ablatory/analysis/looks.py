@@ -12,6 +12,7 @@ from ablatory.config.study import MOST_SEEDS
 STAGES = (3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450, 675, MOST_SEEDS)
 HALF_SPENT_AT = 7  # seeds
 PLANNED_SHARE = 0.8  # for a number of seeds that was chosen in advance; the rest lets it be raised
+RAISED_SHARE = 0.5  # of what is left, each time that it is
 
 
 def stages_up_to(seeds: int) -> list[int]:
@@ -41,7 +42,8 @@ class Looks:
         for stage in stages_up_to(seeds) if staged else [seeds]:
             last, left = max(shares, default=0), 1 - sum(shares.values())
             if stage > max(last, 1):
-                spent = 1 - _unspent(stage) / _unspent(last) if staged or shares else PLANNED_SHARE
+                at_once = RAISED_SHARE if shares else PLANNED_SHARE
+                spent = 1 - _unspent(stage) / _unspent(last) if staged else at_once
                 shares[stage] = left * spent
         return Looks(shares)
 

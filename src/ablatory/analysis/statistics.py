@@ -64,19 +64,29 @@ class Noise:
         # The part that differs by seed too is in `per_seed` already.
         spread = np.var(blocks.mean(axis=0), ddof=1)
         chance = np.var(blocks, axis=0, ddof=1).sum() / (count - 1) / seeds
+        # A few seeds can agree by luck, more closely than their own blocks allow.
+        per_seed = max(per_seed, float(chance) * seeds / count)
         return cls(per_seed, max(0.0, float(spread - chance)) / count, count - 1)
 
-    def error(self, seeds: int) -> float:
-        return math.sqrt(self.per_seed / seeds + self.of_text)
-
-    def degrees(self, seeds: int) -> float:
-        """Satterthwaite's, for a sum of two estimated variances."""
-        parts = (self.per_seed / seeds) ** 2 / (seeds - 1) + self.of_text**2 / self.text_degrees
-        return self.error(seeds) ** 4 / parts
-
     def reach(self, seeds: int, alpha: float) -> float:
-        """Half the width of the interval that misses with probability `alpha`."""
-        return t_quantile(1 - alpha / 2, self.degrees(seeds)) * self.error(seeds)
+        """Half the width of the interval that misses with probability `alpha`.
+
+        Each part has its own t (Banerjee, 1961), so the text's can only widen the seeds' interval.
+        """
+        return math.hypot(
+            t_quantile(alpha / 2, seeds - 1) * math.sqrt(self.per_seed / seeds),
+            t_quantile(alpha / 2, self.text_degrees) * math.sqrt(self.of_text)
+            if self.of_text
+            else 0,
+        )
+
+    def p_value(self, seeds: int, mean: float) -> float:
+        """The `alpha` at which the interval around `mean` just reaches zero."""
+        low, high = 2 * float(stdtr(seeds - 1, -abs(mean) / math.sqrt(self.per_seed / seeds))), 1.0
+        while self.of_text and high > low * (1 + 1e-6) > 0:
+            middle = math.sqrt(low * high)
+            low, high = (middle, high) if self.reach(seeds, middle) > abs(mean) else (low, middle)
+        return low
 
 
 def compare(
@@ -121,8 +131,7 @@ def _t_test(by_seed: BySeed, looks: Looks) -> tuple[Comparison, Noise]:
     else:
         reach = noise.reach(seeds, ALPHA * looks.share(seeds))
         result.ci, result.text_error = [mean - reach, mean + reach], math.sqrt(noise.of_text)
-        t = abs(mean) / noise.error(seeds)
-        result.p_unadjusted = 2 * float(stdtr(noise.degrees(seeds), -t))
+        result.p_unadjusted = noise.p_value(seeds, mean)
     return result, noise
 
 
