@@ -34,6 +34,7 @@ class Curve:
     risk: np.ndarray
     seed_noise: float
     fallen: list[float]
+    by_seed: np.ndarray  # the real losses, [rate, seed]
 
 
 @cache
@@ -56,20 +57,26 @@ def fitted(file, optimizer):
         np.r_[0, risk, [risk[-1] > 0] * 2],
         luck.std(ddof=1),
         losses[fell].tolist(),
+        losses,
     )
 
 
 class World:
-    """One study's luck. Variants share a seed's luck, and `shared` of the rest at equal rates."""
+    """One study's luck.
 
-    def __init__(self, data, optimizer, number, shared=0.0):
+    Variants share only a seed's average luck, and every run has noise of its own. With `replay`,
+    a seed follows the curve of one of the real seeds, which all variants share.
+    """
+
+    def __init__(self, data, optimizer, number, replay=False):
         self.curve, self.best_rate = (
             fitted(data / "rate-curves.csv", optimizer),
             BEST_RATE[optimizer],
         )
-        self.random, self.shared = random.Random(number), shared
+        self.random, self.replay = random.Random(number), replay
         self.first_seed = self.random.randrange(10**6)
         self.normal = cache(lambda *key: self.random.gauss())
+        self.real_seeds = self.random.sample(range(12), 12)
         self.runs = 0
 
     def model(self, gap=0.0, units=1.0):
@@ -83,11 +90,12 @@ class World:
             mean, noise, risk = (
                 np.interp(octave, curve.octaves, y) for y in (curve.mean, curve.noise, curve.risk)
             )
-            common = math.sqrt(self.shared) * self.normal(trial.seed, round(2 * octave))
-            loss = mean + curve.seed_noise * self.normal(trial.seed)
-            loss += noise * (common + math.sqrt(1 - self.shared) * self.random.gauss())
+            loss = mean + curve.seed_noise * self.normal(trial.seed) + noise * self.random.gauss()
             if self.random.random() < risk:
                 loss = max(loss, self.random.choice(curve.fallen))
+            if self.replay and curve.octaves[1] <= octave <= curve.octaves[-3]:
+                real = curve.by_seed[:, self.real_seeds[trial.seed % 12]]
+                loss = np.interp(octave, curve.octaves[1:-2], real)
             tuning, held_out = (gap + self.random.gauss(loss, TEXT_NOISE) for _ in range(2))
             return RUN.model_copy(update={"tuning_loss": tuning, "val_loss": held_out})
 

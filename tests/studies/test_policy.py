@@ -18,10 +18,10 @@ both_optimizers = pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 
 @pytest.fixture
 def simulate(shared_data, request):
-    def run(optimizer, gaps=(0,), off=1, shared=0.0, **options):
+    def run(optimizer, gaps=(0,), off=1, replay=False, **options):
         found = []
         for number in range(STUDIES):
-            world = World(shared_data, optimizer, number, shared)
+            world = World(shared_data, optimizer, number, replay)
             contest = world.study(
                 [world.copy(), *(world.copy(gap, off) for gap in gaps)], **options
             )
@@ -56,8 +56,9 @@ def test_copies_with_offset_grids_rarely_get_a_verdict(simulate, optimizer, seed
 
 @both_optimizers
 def test_five_seeds_give_a_narrow_interval_from_few_runs(simulate, optimizer):
-    figures = simulate(optimizer, seeds=5, shared=0.5)
-    assert figures["reach"] <= 0.0105 and figures["runs"] <= 15
+    figures = simulate(optimizer, seeds=5, replay=True)
+    assert figures["reach"] <= 0.01 and figures["runs"] <= 15
+    assert is_at_most_5_percent(figures["verdict"])
 
 
 @both_optimizers
