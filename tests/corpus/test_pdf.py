@@ -182,20 +182,3 @@ def test_awkward_real_pdfs(shared_data, read):
     assert "Lorem ipsum dolor" in read(folder / "password.pdf", password="openpassword")[0]
     assert "than ugly.\nExplicit is" in read(folder / "google-doc.pdf", password="unneeded")[0]
     assert "fermentum faucibus, egestas vel, odio.\n" in read(folder / "two-columns.pdf")[0]
-
-
-def test_characters_beyond_the_basic_plane_are_kept(tmp_path, read):
-    streams = [
-        "BT /F 11 Tf 90 740 Td (The name Q is written with a rare character.) Tj ET",
-        "begincmap 1 beginbfchar <51> <D842DFB7> endbfchar endcmap",
-    ]
-    objects = [
-        "<</Type/Catalog/Pages 2 0 R>>",
-        "<</Type/Pages/Kids[3 0 R]/Count 1>>",
-        "<</Type/Page/Parent 2 0 R/Resources<</Font<</F 4 0 R>>>>/Contents 5 0 R>>",
-        "<</Type/Font/Subtype/Type1/BaseFont/Times-Roman/ToUnicode 6 0 R>>",
-        *(f"<</Length {len(stream)}>>stream\n{stream}\nendstream" for stream in streams),
-    ]
-    body = "".join(f"{number} 0 obj {text} endobj\n" for number, text in enumerate(objects, 1))
-    (tmp_path / "a.pdf").write_text(f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>\n%%EOF\n")
-    assert read(tmp_path / "a.pdf") == ["The name \U00020bb7 is written with a rare character.\n"]

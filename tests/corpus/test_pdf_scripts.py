@@ -37,8 +37,9 @@ def write_glyphs(path, glyphs, shown):
         (["ﺧ", "ﻼ", "ل"], "(CBA)Tj", "خلال"),
         ("िकसान", "(ABCDE)Tj", "किसान"),
         ("⼈⻢上", "(ABC)Tj", "人马上"),
+        ("\U00020bb7野", "(AB)Tj", "\U00020bb7野"),
     ],
-    ids=["line", "words", "ligature", "joined-forms", "vowel-first", "radicals"],
+    ids=["line", "words", "ligature", "joined-forms", "vowel-first", "radicals", "rare"],
 )
 def test_glyphs_as_drawn_become_letters_as_read(tmp_path, read, glyphs, shown, text):
     assert read(write_glyphs(tmp_path / "a.pdf", glyphs, shown)) == [text + "\n"]

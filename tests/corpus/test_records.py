@@ -95,6 +95,7 @@ def test_records_without_an_extension_are_known_by_their_start(tmp_path):
 
 
 SPEECHES = [['"Wait, he said.', "Plain.", 'And go."'], ['"Wait," he said.', "Plain."], ['"Wait.']]
+SPEECHES.append(['"Wait."', 'He said "no" twice.'])
 
 
 @pytest.mark.parametrize("texts", SPEECHES)
@@ -125,6 +126,7 @@ def test_one_column_may_start_with_speech(tmp_path, read):
          "2\r\n00:00:03,000 --> 00:00:04,000\r\n{\\an8}42\r\n"),
         ("a.vtt", "WEBVTT\n\nNOTE draft\n\n00:01.000 --> 00:02.000 line:0\n<v Ann>Who is there?\n\n"
          "00:02.000 --> 00:03.000\nWho is there?\n<00:02.500>42\n"),
+        ("a.srt", "1\n0:00:01,0 --> 0:00:02,0\nWho is there?\n2\n0:00:03,0 --> 0:00:04,0\n42"),
         ("a.ass", "[Events]\nDialogue: 0,0:00:01.00,0:00:02.00,A,,0,0,0,,Who is there?\\N42\n"),
     ],
 )  # fmt: skip

@@ -51,7 +51,7 @@ def test_the_other_files_are_read_when_a_parser_dies(tmp_path, capsys, monkeypat
 def test_a_large_file_shared_among_workers_keeps_its_order(tmp_path, monkeypatch):
     monkeypatch.setattr(gathering, "SHARE_BYTES", 2**20)
     monkeypatch.setattr(gathering, "core_count", lambda: 3)
-    records = [f"{number} {'wool ' * 2000}\n" for number in range(1000)]
+    records = [f"{number} {' wool' * 2000}\n" for number in range(1000)]
     WRITERS["jsonl"](records, tmp_path / "a.jsonl")
     assert [text for _, text in read_documents(tmp_path, clean=True)] == records
 

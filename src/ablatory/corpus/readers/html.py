@@ -44,6 +44,7 @@ _SITE_PARTS = (
     f" | //aside//{_ELSEWHERE}"
 )
 _BOOK_CHARACTERS = 100_000
+_LONGEST_ARTICLE = 300_000
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def _is_web_page(tree: HtmlElement, characters: int) -> bool:
     """A site shows in its links to other pages, of which a book has few for its length."""
     linked = sum(len(link.text_content().strip()) for link in tree.xpath(f"//{_ELSEWHERE}"))
     if characters > _BOOK_CHARACTERS:
-        return linked > 0.05 * characters
+        return linked > 0.05 * characters and characters - linked < _LONGEST_ARTICLE
     return linked > 0.02 * characters or bool(tree.xpath(_SITE_PARTS))
 
 

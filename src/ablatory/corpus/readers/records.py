@@ -3,7 +3,7 @@
 import csv
 import json
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, tee
 from typing import Any, TextIO
 
 from ablatory.corpus.readers.base import (
@@ -116,21 +116,26 @@ def _rows(
 
 
 def _is_quoted(reading: Reading, start: int, delimiter: str, columns: int) -> bool:
-    """Whether quoting parses, and does more than to merge lines that are whole rows each."""
-    merged = spanning = 0
+    """Whether quoting parses, and the file shows more signs of it than of quotes that are text."""
+    quoting = plain = 0
     with open_text(reading) as stream:
+        lines, copy = tee(islice(_lines(stream), start, None))
+        rows, taken = csv.reader(lines, delimiter=delimiter, strict=True), 0
         try:
-            lines = islice(_lines(stream), start, None)
-            for row in csv.reader(lines, delimiter=delimiter, strict=True):
-                if columns > 1 and "\n" in (joined := delimiter.join(row)):
-                    spanning += 1
-                    merged += all(
-                        line.count(delimiter) == columns - 1 and line[0] != delimiter
-                        for line in filter(None, joined.split("\n"))
-                    )
+            for row in rows:
+                written, taken = list(islice(copy, rows.line_num - taken)), rows.line_num
+                if len(written) > 1:
+                    whole = (line.count(delimiter) == columns - 1 > 0 for line in written)
+                    merges_rows = all(whole) and not any(line[0] == delimiter for line in written)
+                    quoting, plain = quoting + (not merges_rows), plain + merges_rows
+                elif delimiter in (cells := "".join(row)):
+                    quoting += 1
+                elif '"' in cells:
+                    doubled = written[0].count('""') >= cells.count('"')
+                    quoting, plain = quoting + doubled, plain + (not doubled)
         except csv.Error:
             return False
-    return not merged or merged < spanning
+    return quoting >= plain
 
 
 def _find_header(lines: list[str], wanted: tuple[str, ...]) -> tuple[int, str, list[str]]:

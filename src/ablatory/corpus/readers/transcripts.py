@@ -8,22 +8,24 @@ from collections.abc import Iterator
 from ablatory.corpus.readers.base import Reading, broken
 from ablatory.corpus.readers.text import read_whole
 
-_CUE = re.compile(
-    r"^ *[\d:.,]{7,12}(?: *--> *\d.*|,[\d:.]{7,12})\n((?:.+\n?)*)"  # SubRip, WebVTT, SubViewer
-    r"|^Dialogue:(?:[^,\n]*,){9}(.*)",  # SubStation Alpha
+_TIMES = re.compile(  # with the number or name before them
+    r"^(?:\d+ *\n|\n.+\n)? *[\d:.,]{7,12}(?: *--> *\d.*|,[\d:.]{7,12})$"  # SRT, VTT, SBV
+    r"|^Dialogue:(?:[^,\n]*,){9}",  # ASS, SSA
     re.MULTILINE,
 )
+_AFTER_CUE = re.compile(r"\n(?:\nNOTE\b|Comment:|\n\[Fonts\]|\n\[Graphics\])")
 _STYLING = re.compile(r"</?\w[^<>\n]*>|\{\\[^{}\n]*\}")
 
 
 def read_subtitles(reading: Reading) -> Iterator[str]:
-    lines = [""]
-    for cue in _CUE.finditer(re.sub(r"\n[ \t]+\n(?=\d+\n)", "\n\n", read_whole(reading))):
-        said = html.unescape(_STYLING.sub("", cue[1] or cue[2] or "")).replace("\\N", "\n")
-        # Captions that scroll show the last line again above each new one.
+    header, *cues = _TIMES.split(read_whole(reading))
+    lines: list[str] = []
+    for cue in cues:
+        said = html.unescape(_STYLING.sub("", _AFTER_CUE.split(cue)[0])).replace("\\N", "\n")
         new = [line.strip() for line in said.split("\n") if line.strip()]
-        lines += new[1:] if new[:1] == lines[-1:] else new
-    yield "\n".join(lines[1:])
+        # Captions on the web may scroll, and show the last line again above each new one.
+        lines += new[1:] if header.startswith("WEBVTT") and new[:1] == lines[-1:] else new
+    yield "\n".join(lines)
 
 
 def read_notebook(reading: Reading) -> Iterator[str]:
