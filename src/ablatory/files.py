@@ -27,6 +27,7 @@ _REMEDIES = {
     "from the last checkpoint",
     "study.json": "delete that one file and repeat the `study` command. Finished runs are used "
     "again, unless --budget or equal=time now gives them another length",
+    "measures.json": "delete that one file and repeat the `study` command, which scores it again",
     "metrics.jsonl": "delete that one file, which loses only the run's curves",
 }
 

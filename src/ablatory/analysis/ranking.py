@@ -42,7 +42,7 @@ def against_baseline(
     ]
     comparisons = compare(differences, margin * units_per_nat(outcomes, metric), family, looks)
     for rival, same_text, comparison in zip(rivals, comparable, comparisons, strict=True):
-        _account_for_divergence(comparison, rival, baseline)
+        account_for_divergence(comparison, rival, baseline)
         if not same_text:
             withhold(comparison, "scored on other held-out text than the baseline")
     return comparisons
@@ -112,7 +112,7 @@ def _same_held_out_text(outcome: Outcome, baseline: Outcome) -> bool:
     )
 
 
-def _account_for_divergence(comparison: Comparison, rival: Outcome, baseline: Outcome) -> None:
+def account_for_divergence(comparison: Comparison, rival: Outcome, baseline: Outcome) -> None:
     """The runs that survive are the lucky ones, so they may count against their side only."""
     if rival.diverged and (comparison.verdict != "worse" or baseline.diverged):
         withhold(comparison, "diverged" if not rival.scored else "only its surviving runs count")

@@ -67,6 +67,32 @@ class Change(Part):
     after: Any
 
 
+class Measured(Comparison):
+    """A figure beside the held-out loss. Its interval also allows for the others of its kind."""
+
+    mean: float
+
+
+class BreakdownRow(Measured):
+    label: str
+    tokens: int
+
+
+class BeyondContext(Measured):
+    """The loss on the second half of windows that are twice as long as the context."""
+
+    rise: Comparison
+    """Against the same model's loss on the same tokens, in windows of the usual length."""
+
+
+class EvalResult(Measured):
+    kind: Literal["text", "pairs", "choices"]
+    metric: str
+    """`loss`, in nats for each token of a text or each item of a task; or `bits_per_byte`."""
+    accuracy: Measured | None = None
+    """Above zero, its `delta` is better."""
+
+
 class Variant(Comparison):
     name: str
     aliases: list[str]
@@ -106,6 +132,10 @@ class Variant(Comparison):
     speed_measured_alone: bool
     peak_memory_bytes: float | None
     sample: dict[str, str] | None
+    breakdown: dict[str, list[BreakdownRow]] = {}
+    """By `position`, `frequency` and `recall`. Parts that the baseline lacks are left out."""
+    beyond_context: BeyondContext | None = None
+    evals: dict[str, EvalResult] = {}
 
 
 class Contrast(Comparison):
@@ -137,6 +167,8 @@ class Group(Part):
     effects: list[Effect]
     datasets: list[dict[str, Any]]
     answer: str = ""
+    findings: list[str] = []
+    """In words: where each variant's gap lies, and how it does on the evals."""
 
 
 class PowerLaw(Part):

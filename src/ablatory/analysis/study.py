@@ -2,7 +2,8 @@
 
 from ablatory.analysis.advice import advise
 from ablatory.analysis.answer import cautions, group_answer, study_answer
-from ablatory.analysis.ranking import rank_group
+from ablatory.analysis.measures import add_measures, on_the_evals, where_the_gap_is
+from ablatory.analysis.ranking import looks_of, rank_group
 from ablatory.analysis.results import Results
 from ablatory.analysis.sizes import size_trends
 from ablatory.analysis.wording import matching_changes
@@ -12,6 +13,9 @@ from ablatory.runs.study_records import Outcome, Study
 
 def analyse(study: Study, outcomes_by_group: list[list[Outcome]]) -> Results:
     ranked = [rank_group(study, outcomes) for outcomes in outcomes_by_group]
+    for (group, members), outcomes in zip(ranked, outcomes_by_group, strict=True):
+        looks = looks_of(outcomes[0].entry)
+        add_measures(group, members, outcomes, study.evals, study.margin, looks)
     variants = [variant for _, members in ranked for variant in members]
     first_group, (first_variant, *_) = ranked[0]
     runs = {
@@ -33,6 +37,8 @@ def analyse(study: Study, outcomes_by_group: list[list[Outcome]]) -> Results:
     )
     for group, members in results.by_group():
         group.answer = group_answer(group, members)
+        said = (say(each) for each in members for say in (where_the_gap_is, on_the_evals))
+        group.findings = list(filter(None, said))
         results.advice += advise(group, members)
     results.answer = study_answer(results)
     results.cautions = cautions(results)

@@ -118,6 +118,10 @@ def _read_prompt(file: Path) -> str:
 def evaluate(
     model: Model,
     data: Annotated[list[str], typer.Argument(help="A dataset, or files, folders or patterns.")],
+    task: Annotated[
+        str | None, typer.Option(help="text, pairs or choices. Unset: as the records' fields say.")
+    ] = None,
+    records: Annotated[bool, typer.Option("--records", help="Also score each record.")] = False,
     stride: Annotated[
         int | None,
         typer.Option(help="Slide the window by this many tokens. Unset: the whole context."),
@@ -140,12 +144,14 @@ def evaluate(
     trust_code: TrustCode = False,
     json: JsonFlag = False,
 ) -> None:
-    """Score a model. It gives loss, perplexity and bits per byte on a dataset or on documents."""
+    """Score a model. It gives the loss on a dataset or on documents, or the accuracy on a task."""
     from ablatory.evaluation import stored
 
     result = stored.evaluate(
         model,
         data,
+        task=task,
+        records=records,
         stride=stride,
         split=split,
         retokenize=retokenize,
@@ -161,8 +167,34 @@ def evaluate(
     )
     if json:
         print_json(result)
+    elif "task" in result:
+        _print_marks(result)
     else:
         _print_scores(result)
+
+
+def _print_marks(result: dict[str, Any]) -> None:
+    from ablatory.console import print_table
+
+    if "records" in result:
+        rows = (
+            [
+                f"{each['source']}:{each['record']}",
+                {1: "right", 0: "wrong"}.get(each["correct"], "tied"),
+                str(each["answer"]),
+                " ".join(f"{value:.4f}" for value in each["log_likelihoods"]),
+            ]
+            for each in result["records"]
+        )
+        print_table(["Record", "Result", "Answer", "Log-likelihood of each choice"], rows)
+        print()
+    files = result["documents"] * (len(result["documents"]) > 1)
+    totals = (
+        [each.get("source", "Total"), f"{each['items']:,}"]
+        + [f"{each[key]:.4f}" for key in ("accuracy", "loss")]
+        for each in [*files, result]
+    )
+    print_table(["File", "items", "accuracy", "loss"], totals)
 
 
 def _print_scores(result: dict[str, Any]) -> None:
@@ -178,6 +210,9 @@ def _print_scores(result: dict[str, Any]) -> None:
     documents = result["documents"]
     total = f"Total ({result['split']} split)" if result["split"] else "Total"
     rows = [row(document["source"], document) for document in documents[:MOST_ROWS]]
+    rows[:0] = [
+        row(f"{each['source']}:{each['record']}", each) for each in result.get("records", [])
+    ]
     print_table(
         ["Document", "Tokens", "Loss", "Perplexity", "Bits/byte"], [*rows, row(total, result)]
     )

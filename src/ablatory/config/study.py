@@ -26,6 +26,7 @@ from ablatory.config.loading import (
 from ablatory.config.schema import RUN_KEYS, Count, Positive, Section, Whole
 from ablatory.config.yaml_files import read_yaml
 from ablatory.errors import InputError
+from ablatory.files import user_path
 
 MOST_VARIANTS = 512
 MOST_SEEDS = 1000
@@ -76,6 +77,9 @@ class StudyConfig(Section):
     tune: Tune = "auto"
     """Up to three keys, each with starting values: `optim` keys, `model.dropout` or options of
     your own. `auto` starts from half, once and twice `optim.lr`. A variant may have its own."""
+    evals: dict[str, str] = Field(default_factory=dict)
+    """A name and a path for each further text or task on which the compared runs are scored. They
+    can be added to a finished study."""
     margin: Positive = 0.005
     """A difference in loss, in nats, that is too small to matter."""
     group: Count | Literal["auto"] = "auto"
@@ -164,7 +168,7 @@ class Study:
         return {key: values for key, values in starts.items() if key not in self.variants[variant]}
 
     def as_file(self, copies: Mapping[str, str]) -> dict[str, Any]:
-        """The content of one file that means the same, with `copies` for the user's code."""
+        """The content of one file that means the same, with `copies` for the user's files."""
 
         def relinked(value: Any) -> Any:
             if isinstance(value, dict):
@@ -300,6 +304,13 @@ def _normalised(content: Mapping[str, Any], folder: Path) -> dict[str, Any]:
                 name: [flatten({name: v}, folder)[name] for v in _listed(values)]
                 for name, values in flatten(value).items()
             }
+        elif key == "evals":
+            is_named = isinstance(value, Mapping) and all(str(name).strip() for name in value)
+            if not is_named or not all(
+                path and isinstance(path, str | Path) for path in value.values()
+            ):
+                raise InputError("evals takes `name: path` lines, or evals.NAME=PATH.")
+            value = {str(n): str((folder / user_path(p)).absolute()) for n, p in value.items()}
         elif key in ("variants", "grid"):
             raise InputError(f"{key} takes `name: value` lines. See `ablatory presets ffn`.")
         result[key] = value

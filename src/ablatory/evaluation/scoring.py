@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,35 @@ class Score:
         )
 
 
+class Endings:
+    """Sequences of which only the end is scored, such as an answer after its question."""
+
+    def __init__(self, sequences: Sequence[tuple[list[int], list[int]]]) -> None:
+        """Each is its given start and its ending. A very first token cannot be scored."""
+        self.tokens = np.fromiter(chain.from_iterable(chain.from_iterable(sequences)), np.int64)
+        given, own = np.array([(len(start), len(end)) for start, end in sequences]).T
+        self.ends = (given + own).cumsum()
+        self.starts = self.ends - given - own
+        self.firsts = self.starts + given.clip(min=1)
+        self.scored = int((self.ends - self.firsts).clip(min=0).sum())
+
+    def windows(self, context: int) -> Iterator[tuple[ScoringWindows, Indices]]:
+        """Windows of one length at a time, which need no padding, and the targets each skips.
+
+        What does not fit in the context is scored half a context at a time.
+        """
+        start, first, last = self.starts, self.firsts, self.ends
+        while (left := first < last).any():
+            start, first, last = start[left], first[left], last[left]
+            end = np.minimum(last, np.maximum(start + context + 1, first + -(-context // 2)))
+            begin = np.maximum(start, end - 1 - context)
+            for length in np.unique(end - begin - 1).tolist():
+                own = end - begin - 1 == length
+                windows = ScoringWindows(self.tokens, length, begin[own], end[own], False)
+                yield windows, (first - begin - 1)[own]
+            first = end
+
+
 class Scorer:
     """The one scorer: of held-out text in training, and of any text afterwards."""
 
@@ -104,7 +134,7 @@ class Scorer:
         """The total, and each span's share of it. `advance` hears of each pass's token count."""
         total, shares = Score(), [Score()] * len(spans)
         edges = np.array(spans, dtype=np.int64).reshape(-1, 2)
-        for positions, losses in self.token_losses(windows, overlap):
+        for positions, losses in self.token_losses(windows, overlap * (windows.starts > 0)):
             sizes = self._token_bytes[windows.tokens[positions]]
             total += Score.of(losses, sizes)
             cuts = positions.searchsorted(edges)
@@ -114,16 +144,30 @@ class Scorer:
             advance(len(positions))
         return total, shares
 
+    def score_endings(
+        self, endings: Endings, advance: Callable[[int], None] = lambda _: None
+    ) -> NDArray[np.float64]:
+        """The nats of each."""
+        nats = np.zeros(len(endings.ends))
+        for windows, skipped in endings.windows(self.model.config.context):
+            for positions, losses in self.token_losses(windows, skipped):
+                np.add.at(nats, endings.ends.searchsorted(positions, side="right"), losses)
+                advance(len(positions))
+        return nats
+
     def token_losses(
-        self, windows: ScoringWindows, overlap: int = 0
+        self, windows: ScoringWindows, skipped: Indices | int = 0
     ) -> Iterator[tuple[Indices, NDArray[np.float32]]]:
-        """Yield the positions of each pass's targets, and their losses."""
-        first = 0
+        """Yield the positions of each pass's targets, and their losses.
+
+        So many targets are `skipped` at the start of each window.
+        """
+        first, skipped = 0, np.broadcast_to(skipped, len(windows))
         while first < len(windows):
             size = max(1, self._tokens_per_pass // windows.context)
             rows = slice(first, first + size * self.world.size)
             inputs, targets = windows.read(rows)
-            targets[windows.starts[rows] > 0, :overlap] = IGNORE
+            targets[np.arange(windows.context) < skipped[rows, None]] = IGNORE
             try:
                 losses = self._pass(inputs, targets)
             except (RuntimeError, MemoryError) as error:  # a CUDA graph holds the step's memory

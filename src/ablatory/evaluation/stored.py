@@ -1,6 +1,6 @@
-"""`ablatory.evaluate`: a stored model's loss on a dataset or on documents."""
+"""`ablatory.evaluate`: a stored model's loss on a dataset or on documents, or its marks."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,20 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ablatory.console import printable, progress_bar
+from ablatory.console import counted, printable, progress_bar
 from ablatory.corpus.discover import Paths
 from ablatory.corpus.documents import TextField, read_documents
 from ablatory.data.batches import Tokens
 from ablatory.data.dataset import Dataset
 from ablatory.data.tokenizer import Tokenizer
 from ablatory.errors import InputError
+from ablatory.evaluation import tasks
 from ablatory.evaluation.scoring import Score, Scorer
 from ablatory.files import user_path
 from ablatory.interop.sources import open_model
 from ablatory.interop.stored import StoredModel
 from ablatory.model.kernels.lean import lean
 from ablatory.runs.checkpoints import Which
-from ablatory.runtime.options import choose_placement, require_count
+from ablatory.runtime.options import NOT_A_NUMBER, choose_placement, require_count
 
 Scores = dict[str, Score]
 Scoring = Callable[..., tuple[Score, list[Score]]]
@@ -33,6 +34,8 @@ def evaluate(
     model: str | Path,
     data: Dataset | Paths,
     *,
+    task: str | None = None,
+    records: bool = False,
     stride: int | None = None,
     split: str = "val",
     retokenize: bool = False,
@@ -50,13 +53,28 @@ def evaluate(
 
     `data` is a dataset, of which one split is scored, or documents, whose text is scored as it is
     unless `clean` is set. `retokenize` lets a model score the text of a dataset that has another
-    tokenizer.
+    tokenizer. A `task` is `text`, `pairs` or `choices`, and by default the records' fields tell
+    which. `records` adds the score of each record.
     """
+    if task not in (None, "text", *tasks.FIELDS):
+        raise InputError(f"--task is text, pairs or choices, not {task}.")
     placement = choose_placement(device, dtype)
     data = data.path if isinstance(data, Dataset) else data
     paths = [data] if isinstance(data, str | Path) else list(data)
     dataset = _dataset_among(paths, split)
+    kind = next((each for each in tasks.FIELDS if each == task), None)
+    if dataset and (kind or records):
+        raise InputError("--task and --records are for files of records, and this is a dataset.")
+    if not (task or dataset or text_field):
+        kind = tasks.kind_of(paths, encoding)
+    if kind and (stride or clean or text_field):
+        raise InputError(f"--stride, --clean and --text-field are for text, and not for {kind}.")
+    items = tasks.read_items(paths, kind, encoding) if kind else []
     stored = open_model(model, checkpoint, trust_code, tokenizer)
+    if items:
+        marked = _mark(Scorer(lean(stored.build_on(*placement)), None), stored, items, records)
+        return {"model": stored.name, "task": kind, **marked}
+    each_text: list[dict[str, Any]] | None = [] if records else None
     if dataset and not retokenize:
         stored = _with_tokenizer_of(dataset, stored)
     else:
@@ -73,7 +91,7 @@ def evaluate(
         texts = read_documents(
             paths, clean=clean, password=password, encoding=encoding, text_field=text_field
         )
-        total, documents = _score_texts(scorer, stored.require_tokenizer(), texts)
+        total, documents = _score_texts(scorer, stored.require_tokenizer(), texts, each_text)
     if not total.tokens:
         raise InputError("There is nothing to score: a text needs two tokens or more.")
     return total.as_dict() | {
@@ -82,7 +100,42 @@ def evaluate(
         "context": stored.config.context,
         "stride": stride,
         "documents": [{"source": name, **score.as_dict()} for name, score in documents.items()],
+        **({"records": each_text} if records else {}),
     }
+
+
+def _mark(
+    scorer: Scorer, stored: StoredModel, items: list[tasks.Item], records: bool
+) -> dict[str, Any]:
+    exam = tasks.Exam(items, stored.require_tokenizer(), stored.eot_id)
+    with _progress() as track:
+        marks = exam.mark(scorer, track(counted(len(items), "item"), exam.tokens))
+    if not np.isfinite(marks.loss).all():
+        raise InputError(NOT_A_NUMBER)
+    by_source: dict[str, list[int]] = defaultdict(list)
+    for index, item in enumerate(items):
+        by_source[item.source].append(index)
+
+    def summary(own: list[int]) -> dict[str, Any]:
+        accuracy, loss = (float(values[own].mean()) for values in (marks.correct, marks.loss))
+        return {"accuracy": accuracy, "items": len(own), "loss": loss}
+
+    result = summary(list(range(len(items))))
+    result["documents"] = [{"source": name, **summary(own)} for name, own in by_source.items()]
+    if records:
+        result["records"] = [
+            {
+                "source": name,
+                "record": number,
+                "correct": float(marks.correct[index]),
+                "loss": float(marks.loss[index]),
+                "answer": items[index].answer,
+                "log_likelihoods": marks.log_likelihoods[index].tolist(),
+            }
+            for name, own in by_source.items()
+            for number, index in enumerate(own, 1)
+        ]
+    return result
 
 
 def _dataset_among(paths: list[str | Path], split: str) -> Dataset | None:
@@ -149,17 +202,25 @@ def _retokenized(tokens: Tokens, source: Tokenizer, target: Tokenizer) -> Tokens
 
 
 def _score_texts(
-    scorer: Scoring, tokenizer: Tokenizer, texts: Iterable[tuple[str, str]]
+    scorer: Scoring,
+    tokenizer: Tokenizer,
+    texts: Iterable[tuple[str, str]],
+    each_text: list[dict[str, Any]] | None,
 ) -> tuple[Score, Scores]:
-    """Each text is scored alone. The records of one file are added up."""
+    """Each text is scored alone, and noted in `each_text`. A file's records are added up."""
     scores: Scores = defaultdict(Score)
+    numbers: Counter[str] = Counter()
     with _progress() as track:
         for source, text in texts:
             try:
                 ids = np.array(tokenizer.encode(text), dtype=np.int64)
             except InputError as error:
                 raise InputError(f"{source}: {error}") from None
-            scores[source] += scorer(ids, advance=track(source, len(ids)))[0]
+            score = scorer(ids, advance=track(source, len(ids)))[0]
+            scores[source] += score
+            numbers[source] += 1
+            if each_text is not None:
+                each_text.append({"source": source, "record": numbers[source], **score.as_dict()})
     return sum(scores.values(), Score()), scores
 
 

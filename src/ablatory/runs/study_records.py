@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path, PureWindowsPath
 from statistics import mode
@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field, model_validator
 from ablatory.errors import InputError
 from ablatory.files import checked, read_json
 from ablatory.runs.folder import RunFolder
+from ablatory.runs.measures import Measures, read_measures
 from ablatory.runs.records import FINISHED, Command, Number, Record, Run, Whole
 
 STUDY_FORMAT_VERSION = 2
@@ -88,6 +89,12 @@ class Entry(Record):
         return name == self.name or name in self.aliases
 
 
+class Eval(Record):
+    kind: Literal["text", "pairs", "choices"]
+    digest: str
+    """Of its content. Each run's scores are stored under it."""
+
+
 class Study(Record):
     name: str
     command: Command = ""
@@ -105,6 +112,7 @@ class Study(Record):
     tuned_keys: list[str] = []
     factors: list[str] = []
     notes: list[str] = []
+    evals: dict[str, Eval] = {}
     entries: list[Entry] = Field(min_length=1)
 
     def groups(self) -> list[list[Entry]]:
@@ -149,6 +157,7 @@ class Outcome:
     pending: list[int]
     trials: list[tuple[Trial, Run]]
     """The tuning runs that have finished."""
+    measures: dict[int, Measures] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -176,7 +185,9 @@ def read_outcome(folder: Path, entry: Entry, seeds: list[int]) -> Outcome:
     runs = {seed: finished(entry.runs.get(str(seed))) for seed in entry.seeds or seeds}
     _require_own_runs(folder, entry, {seed: run for seed, run in runs.items() if run})
     trials = ((trial, run) for trial in entry.tuning if (run := finished(trial.run)))
-    return Outcome.of(entry, runs, trials)
+    outcome = Outcome.of(entry, runs, trials)
+    measures = {seed: read_measures(folder / entry.runs[str(seed)]) for seed in outcome.scored}
+    return replace(outcome, measures={seed: own for seed, own in measures.items() if own})
 
 
 def _require_own_runs(folder: Path, entry: Entry, runs: dict[int, Run]) -> None:

@@ -77,6 +77,7 @@ def write_manifest(progress: Progress) -> None:
         "tuned_keys": tuned_keys,
         "factors": list(config.grid),
         "notes": plan.notes,
+        "evals": {name: {"kind": e.kind, "digest": e.digest} for name, e in plan.evals.items()},
         "entries": entries,
         **to_keep(plan),
         "looks_taken": progress.looks_taken(),

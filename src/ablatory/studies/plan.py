@@ -9,9 +9,12 @@ from ablatory.config.code import freeze_code
 from ablatory.config.schema import RunConfig, SystemConfig
 from ablatory.config.study import Study
 from ablatory.errors import InputError
+from ablatory.evaluation.evals import Eval
+from ablatory.files import write_text
 from ablatory.studies.entries import Entry, Group, expand, without_twins
 from ablatory.studies.fairness import match, require_effects, require_independent_seeds, with_axes
 from ablatory.studies.jobs import Executor
+from ablatory.studies.measuring import read_evals
 from ablatory.studies.survey import Layout, choose_layout
 from ablatory.studies.timing import Timing, expected_runs
 from ablatory.training.request import Data
@@ -30,7 +33,8 @@ class Plan:
     timing: Timing
     budget_seconds: float | None
     notes: list[str]
-    copies: dict[str, str]  # of the user's code, by its original, as paths inside the study
+    copies: dict[str, str]  # of the user's code and evals, by the original, as paths in the study
+    evals: dict[str, Eval]
 
     @property
     def entries(self) -> list[Entry]:
@@ -61,6 +65,12 @@ def make_plan(
     require_effects([entry for group in groups for entry in group], study)
     groups = [without_twins(match(group, study)) for group in groups]
 
+    evals = read_evals(study, [entry for group in groups for entry in group])
+    for name, each in evals.items():  # so that the study's own file can repeat it
+        copies[study.config.evals[name]] = copy = f"evals/{each.digest}.jsonl"
+        (workspace / "evals").mkdir(exist_ok=True)
+        write_text(workspace / copy, each.jsonl)
+
     seeds = study.seeds_from(groups[0][0].config.train.seed)
     for group in groups:
         require_independent_seeds(group, seeds)
@@ -76,7 +86,7 @@ def make_plan(
     groups = [timing.equalised(group, study.config.equal) for group in groups]
     if budget_seconds:
         groups, notes = timing.fitted(groups, budget_seconds, usual)
-    return Plan(study, groups, seeds, layout, timing, budget_seconds, notes, copies)
+    return Plan(study, groups, seeds, layout, timing, budget_seconds, notes, copies, evals)
 
 
 def _require_sound(configs: Sequence[RunConfig]) -> None:

@@ -140,6 +140,15 @@ class Progress:
         runs = (each.runs[trial] for each, trial in wanted if isinstance(each, Trainee))
         return list({run.path: run for run in runs}.values())
 
+    def compared_runs(self) -> list[PlannedRun]:
+        """Those that finished with a loss."""
+        return [
+            each.runs[each.search.chosen[seed]]
+            for trainees in self.trainees
+            for each in trainees
+            for seed in each.outcome().scored
+        ]
+
     def left(self, at_most: bool = False) -> list[tuple[Entry, int]]:
         """About how many runs each entry needs to finish its stage, or else to reach the last."""
         return [

@@ -21,6 +21,7 @@ from ablatory.studies.entries import variant_requests
 from ablatory.studies.jobs import Executor, Job, into_jobs
 from ablatory.studies.local import LocalExecutor
 from ablatory.studies.manifest import describe_entries, read_earlier, write_manifest
+from ablatory.studies.measuring import measure
 from ablatory.studies.overview import show_plan
 from ablatory.studies.plan import make_plan
 from ablatory.studies.progress import Progress
@@ -73,6 +74,8 @@ def study(
         try:
             train_all(progress, runner, _Recorder(progress))
             runner.close()
+            write_manifest(progress)
+            measure(progress.compared_runs(), planned.evals, runner, planned.layout.workers)
             planned.timing.measure()
         except KeyboardInterrupt:
             runner.close()

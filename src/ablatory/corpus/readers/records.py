@@ -22,9 +22,24 @@ _ROWS_ABOVE_HEADER = 20
 
 
 def read_jsonl(reading: Reading) -> Iterator[str]:
+    return texts_of(jsonl_records(reading), reading)
+
+
+def read_csv(reading: Reading) -> Iterator[str]:
+    return texts_of(csv_records(reading), reading)
+
+
+def read_parquet(reading: Reading) -> Iterator[str]:
+    try:
+        yield from texts_of(parquet_records(reading), reading)
+    except UnicodeError as error:  # in a column of bytes
+        raise broken("Parquet file", error) from None
+
+
+def jsonl_records(reading: Reading) -> Iterator[Any]:
     with open_text(reading) as stream:
-        values, wanted = _values(stream, reading), reading.options.text_fields
-        yield from texts_of((one for value in values for one in _records(value, wanted)), reading)
+        for value in _values(stream, reading):
+            yield from _records(value, reading.options.text_fields)
 
 
 def _records(value: Any, wanted: tuple[str, ...]) -> list[Any]:
@@ -76,7 +91,7 @@ def _skip_space(text: str, position: int) -> int:
     return position
 
 
-def read_csv(reading: Reading) -> Iterator[str]:
+def csv_records(reading: Reading) -> Iterator[Any]:
     csv.field_size_limit(MAX_UNPACKED_BYTES)
     with open_text(reading) as stream:
         opening = list(islice(_lines(stream), _ROWS_ABOVE_HEADER))
@@ -84,7 +99,7 @@ def read_csv(reading: Reading) -> Iterator[str]:
     # Tabs and single columns are often written with no quoting, and then a quote is only text.
     may_be_plain = delimiter == "\t" or len(header) == 1
     quoted = not may_be_plain or _is_quoted(reading, start, delimiter, len(header))
-    yield from texts_of(_rows(reading, start, delimiter, header, quoted), reading)
+    yield from _rows(reading, start, delimiter, header, quoted)
 
 
 def _rows(
@@ -153,7 +168,7 @@ def _find_header(lines: list[str], wanted: tuple[str, ...]) -> tuple[int, str, l
     raise no_field(wanted, first)
 
 
-def read_parquet(reading: Reading) -> Iterator[str]:
+def parquet_records(reading: Reading) -> Iterator[Any]:
     import pyarrow
     import pyarrow.parquet
 
@@ -169,7 +184,7 @@ def read_parquet(reading: Reading) -> Iterator[str]:
             names, wanted = tuple(table.schema_arrow.names), reading.options.text_fields
             if not (columns := text_fields(names, wanted)):
                 raise no_field(wanted, names)
-            yield from texts_of(records(table, columns), reading)
+            yield from records(table, columns)
     except (pyarrow.ArrowException, UnicodeError) as error:
         raise broken("Parquet file", error) from None
 

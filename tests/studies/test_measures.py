@@ -1,0 +1,112 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import ablatory
+from ablatory import InputError
+from ablatory.analysis.families import compare_together
+from ablatory.analysis.looks import Looks
+
+PAIRS = [
+    {"sentence_good": f"The {noun} is returned.", "sentence_bad": f"The {noun} returned is."}
+    for noun in ("value", "file", "list", "object", "string", "module")
+]
+STUDY = {
+    "base": "debug",
+    "set": {"train.steps": 8, "train.eval_tokens": 1024, "model.layers": 1},
+    "variants": {"learned": {}, "rope": {"model.positions": "rope"}},
+    "match": "none",
+    "seeds": 2,
+    "tune": "none",
+    "workers": 1,
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def brief():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ablatory.studies.survey.ROUND_SECONDS", 0.002)
+        patch.setattr("ablatory.training.run.SAMPLE_TOKENS", 2)
+        patch.setattr("ablatory.evaluation.breakdown.LEAST_BEYOND", 512)
+        patch.setattr("ablatory.report.figures._draw", lambda *_: ["<svg></svg>"])
+        yield
+
+
+@pytest.fixture(scope="module")
+def finished(small_dataset, tmp_path_factory):
+    out = tmp_path_factory.mktemp("measures") / "out"
+    return out, ablatory.study(STUDY, data=small_dataset, out=out)
+
+
+def named(results):
+    return {each["name"]: each for each in results["variants"]}
+
+
+def test_the_parts_of_each_breakdown_add_up_to_the_gap(finished):
+    rope = named(finished[1])["rope"]
+    assert list(rope["breakdown"]) == ["position", "frequency", "recall"]
+    assert [row["label"] for row in rope["breakdown"]["position"]] == [
+        "1-4",
+        "5-8",
+        "9-16",
+        "17-32",
+    ]
+    for rows in rope["breakdown"].values():
+        tokens = [row["tokens"] for row in rows]
+        assert sum(tokens) == 1024
+        for key in ("mean", "delta"):
+            whole = np.average([row[key] for row in rows], weights=tokens)
+            assert whole == pytest.approx(rope[key], abs=1e-5)
+
+
+def test_only_a_model_without_a_table_of_positions_reads_past_its_context(finished):
+    learned, rope = map(named(finished[1]).get, ("learned", "rope"))
+    assert learned["beyond_context"] is None
+    assert rope["beyond_context"]["delta"] is None
+    assert len(rope["beyond_context"]["rise"]["differences"]) == 2
+
+
+def test_evals_are_added_without_training_and_scored_once(
+    finished, small_dataset, tmp_path, monkeypatch
+):
+    out = shutil.copytree(finished[0], tmp_path / "out")
+    pairs, text = tmp_path / "secret-pairs.jsonl", tmp_path / "more.txt"
+    pairs.write_text("\n".join(map(json.dumps, PAIRS)))
+    text.write_text("A function returns a value to the code that called it. " * 5)
+    monkeypatch.setattr("ablatory.studies.jobs.train_group", None)
+    typed = [f"evals.grammar={pairs}", f"evals.more={text}"]
+    rope = named(ablatory.study(STUDY, data=small_dataset, out=out, overrides=typed))["rope"]
+
+    runs = list(out.glob("runs/rope*"))
+    marks = [ablatory.evaluate(run, pairs, checkpoint="latest") for run in runs]
+    losses = [ablatory.evaluate(run, text, checkpoint="latest", clean=True)["loss"] for run in runs]
+    grammar = rope["evals"]["grammar"]
+    assert grammar["mean"] == pytest.approx(np.mean([each["loss"] for each in marks]), rel=1e-4)
+    assert grammar["accuracy"]["mean"] == pytest.approx(np.mean([m["accuracy"] for m in marks]))
+    assert rope["evals"]["more"]["mean"] == pytest.approx(np.mean(losses), rel=1e-5)
+    assert grammar["ci"][0] < grammar["delta"] < grammar["ci"][1]
+
+    assert "secret" not in (out / "study.yaml").read_text()
+    pairs.write_text("\n".join(map(json.dumps, PAIRS[:3])))
+    with monkeypatch.context() as patch:
+        patch.setattr("ablatory.studies.measuring._measure_all", None)
+        again = ablatory.study(out / "study.yaml", data=small_dataset, out=out)
+    assert named(again)["rope"]["evals"] == rope["evals"]
+    edited = ablatory.study(STUDY, data=small_dataset, out=out, overrides=typed)
+    assert named(edited)["rope"]["evals"]["grammar"]["mean"] != grammar["mean"]
+
+
+def test_a_faulty_eval_is_refused_before_training(small_dataset, tmp_path):
+    with pytest.raises(InputError, match=r"does not exist.*In evals\.x"):
+        ablatory.study(STUDY | {"evals": {"x": "absent"}}, data=small_dataset, out=tmp_path / "out")
+    assert not list(tmp_path.glob("out/runs/*"))
+
+
+def test_nine_figures_without_an_effect_are_all_covered_in_95_of_100_studies():
+    random, looks, misses = np.random.default_rng(0), Looks({5: 1.0}), 0
+    for _ in range(300):
+        nulls = [dict(enumerate(random.normal(size=5))) for _ in range(9)]
+        misses += any(c.ci[0] > 0 or c.ci[1] < 0 for c in compare_together(nulls, [0] * 9, looks))
+    assert 5 <= misses <= 25  # uncorrected intervals would miss in about 110
