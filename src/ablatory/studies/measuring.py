@@ -102,12 +102,13 @@ class _Texts:
         goes_beyond = "position" not in measures and reads_beyond_context(model)
         accelerate(model.to(system.device), system)
         scorer = Scorer(model, None)
-        with inference(model, system), autocast(system):
-            if "position" not in measures:
-                measures |= self.breakdown.measure(scorer)
-            if goes_beyond:
-                spans = held_out_spans(len(self.dataset.val), config.train.held_out_part)
-                measures["context"] = beyond_context(scorer, self.held_out, spans)
+        with inference(model, system):
+            with autocast(system):  # as in the run, so that the parts add up to its loss
+                if "position" not in measures:
+                    measures |= self.breakdown.measure(scorer)
+                if goes_beyond:
+                    spans = held_out_spans(len(self.dataset.val), config.train.held_out_part)
+                    measures["context"] = beyond_context(scorer, self.held_out, spans)
             for digest in sorted(self.evals.keys() - measures.keys()):
                 if digest not in self.scorings:
                     self.scorings[digest] = _prepared(self.evals[digest], self.dataset, config)
