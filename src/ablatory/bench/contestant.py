@@ -54,6 +54,7 @@ def _serve(stack: ExitStack) -> None:
     import torch
 
     from ablatory.bench.baseline import plain_trainer
+    from ablatory.runtime.compiling import cache_tag
     from ablatory.runtime.hardware import memory_in_use
     from ablatory.runtime.system import process_settings
     from ablatory.training.speed import random_batch, seconds_per_call, trial_step
@@ -65,6 +66,7 @@ def _serve(stack: ExitStack) -> None:
         stack.enter_context(process_settings(config.system))
         step = trial_step(config, order["members"])
     else:
+        torch.compiler.config.cache_key_tag = cache_tag()
         update, batch = plain_trainer(order["kind"], config).step, random_batch(config)
         step = lambda: update(batch, 1e-5)  # noqa: E731
         step()

@@ -120,7 +120,7 @@ def _micro_batch(config: RunConfig, device: torch.device, processes: int) -> int
 
 def describe_system(system: SystemConfig) -> str:
     parts = [system.device, system.dtype, f"{system.attention} attention"]
-    parts.append("compiled" if system.compile else "not compiled")
+    parts.append("compiling" if system.compile else "not compiled")
     if system.cuda_graph:
         parts.append("CUDA graph")
     if system.device == "cpu":

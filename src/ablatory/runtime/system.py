@@ -18,6 +18,7 @@ from ablatory.model.kernels.choice import using
 from ablatory.model.kernels.products import TunedLinear
 from ablatory.model.layers import Attention
 from ablatory.runtime import hardware, tuning
+from ablatory.runtime.compiling import Compiled
 
 
 def dtype_of(system: SystemConfig) -> torch.dtype:
@@ -32,8 +33,9 @@ def autocast(system: SystemConfig) -> AbstractContextManager[Any]:
     return torch.autocast(torch.device(system.device).type, dtype_of(system), cache_enabled=False)
 
 
-def accelerate(model: Model, system: SystemConfig) -> None:
+def accelerate(model: Model, system: SystemConfig) -> list[Compiled]:
     """Blocks are compiled one by one, so all layers and group members share one compilation."""
+    compiled = []
     for module in model.modules():
         if isinstance(module, Attention):
             module.fused = system.attention == "fused"
@@ -41,7 +43,8 @@ def accelerate(model: Model, system: SystemConfig) -> None:
             module.__class__ = TunedLinear
     for block in model.blocks:
         if system.compile:
-            block.forward = _compile(block.forward, system)
+            compiled.append(Compiled(block.forward, system.device))
+            block.forward = compiled[-1]
         if system.activation_checkpointing:
             block.forward = partial(_recomputed, block.forward)
     # Triton vouches for GPUs from Ampere on. On older ones, only the compiler has a fallback.
@@ -52,6 +55,7 @@ def accelerate(model: Model, system: SystemConfig) -> None:
         for module in model.modules():
             if isinstance(module, OutputLayer):
                 module.kernel = loss_and_gradient
+    return compiled
 
 
 def _recomputed(forward: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -69,22 +73,6 @@ def _recomputed(forward: Any, *arguments: Any, **keywords: Any) -> Any:
         return forward(*(first.pop() if first else map(apart, earlier)), **keywords)
 
     return checkpoint(run, *arguments, use_reentrant=False)
-
-
-def _compile(function: Any, system: SystemConfig) -> Any:
-    from torch import _dynamo
-
-    _dynamo.config.recompile_limit = _dynamo.config.accumulated_recompile_limit = 4096
-    _dynamo.config.suppress_errors = True  # what cannot be compiled runs as it is
-    options: dict[str, Any] = {}
-    if system.device == "cpu":
-        # The pattern matcher would put the slow fused attention back.
-        options = {
-            "pattern_matcher": False,
-            "cpp.use_decompose_tanh": True,
-            "cpp.enable_floating_point_contract_flag": "fast",
-        }
-    return torch.compile(function, dynamic=False, options=options)
 
 
 @contextmanager

@@ -76,6 +76,7 @@ class Run:
         self.log = RunLog(path, config, world, watcher, self.step)
         self._provenance = provenance(config.system)
         self._pictured_step = 0
+        self._compiled_blocks: int | None = None
         self._params = cost_of(config.model).params
         world.from_main(self._begin_records)
 
@@ -126,6 +127,7 @@ class Run:
                 self.status, rows = "diverged", rows[: index + 1]
                 break
         self.progress.step, self.progress.seconds = rows[-1]["step"], rows[-1]["seconds"]
+        self._note_what_compiled()
         if losses := self.learner.named_losses():
             rows[-1]["losses"] = losses
         if self.config.train.log_grad_norms and self._is_due(self.config.train.log_every):
@@ -141,6 +143,24 @@ class Run:
         if (save or due) and self.status != "diverged":
             self._save()
         self.progress.overhead_seconds += time.perf_counter() - started
+
+    def _note_what_compiled(self) -> None:
+        """Blocks are compiled at their first step, so only then is it known which of them can be."""
+        blocks = self.learner.compiled
+        failures = [block.failure for block in blocks if block.failure]
+        if not self.config.system.compile or len(blocks) - len(failures) == self._compiled_blocks:
+            return
+        self._compiled_blocks = len(blocks) - len(failures)
+        if failures or not blocks:
+            cause = failures[0] if failures else "the model lists no blocks"
+            self.log.note(
+                f"Warning: {self._compiled_blocks} of {len(blocks)} blocks could be compiled, and "
+                f"the rest of the model runs uncompiled. The cause: {cause}"
+            )
+        if not self._compiled_blocks:
+            self.config = self.config.replace(system=self.config.system.replace(compile=False))
+            if self.world.is_main:
+                write_config(self.folder.path, self.config)
 
     @property
     def _is_best(self) -> bool:
@@ -264,6 +284,7 @@ class Run:
             "overhead_seconds": progress.overhead_seconds,
             "tokens_per_second": tokens / progress.seconds if progress.seconds else None,
             **self.history,
+            "compiled_blocks": self._compiled_blocks or 0,
             "processes": self.world.size,
             "tokens_per_process": self.step * own_sequences * self.config.model.context,
             "params_per_process": sum(local(p).numel() for p in self.learner.model.parameters()),

@@ -27,7 +27,7 @@ class Learner:
     def __init__(self, model: Model, config: RunConfig, world: World = ALONE) -> None:
         self.model, self.config, self.world = model, config, world
         self.micro_batch = int(config.train.micro_batch)
-        accelerate(model, config.system)
+        self.compiled = accelerate(model, config.system)
         objective = Objective(model, config, padded=world.size > 1).train()
         self.forward = distribute(objective, model, config.system, world)
         self._parts: dict[str, Tensor] = {}  # a CUDA graph goes on writing to these tensors

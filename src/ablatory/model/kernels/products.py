@@ -6,7 +6,7 @@ and adds the bias in the same pass. It can be reached as a linear layer or as a 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +21,9 @@ IMAGES = 16  # with fewer, PyTorch may not send a convolution to oneDNN
 
 
 def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    output: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
-    return output
+    if torch.compiler.is_compiling():  # `runtime/compiling.py` wraps this for the compiler
+        return cast(Tensor, torch.ops.ablatory.onednn_product(x, weight, bias))
+    return cast(Tensor, torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], ""))
 
 
 def _as_images(x: Tensor, images: int = IMAGES) -> Tensor:
