@@ -30,8 +30,9 @@ def flat_gradient(learner, inputs, targets):
     return torch.cat([p.grad.flatten() for p in learner.model.parameters()])
 
 
-def test_training_equals_the_plain_pytorch_baseline(resolved, small_dataset):
-    config = resolved(EXACT, "model.activation=gelu_exact", "optim.weight_decay=0.5")
+@pytest.mark.parametrize("optimizer", ["optim.name=adamw", "optim.name=muon"])
+def test_training_equals_the_plain_pytorch_baseline(resolved, small_dataset, optimizer):
+    config = resolved(EXACT, "model.activation=gelu_exact", "optim.weight_decay=0.5", optimizer)
     learner, plain = learner_for(config), plain_trainer("plain", config)
     theirs = dict(plain.model.named_parameters())
     for name, parameter in learner.model.named_parameters():

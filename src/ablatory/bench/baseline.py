@@ -1,7 +1,8 @@
 """The plain PyTorch GPT and training step that ablatory is measured against.
 
 It makes nanoGPT's choices: fused attention, exact GELU, full logits, `torch.optim.AdamW` (fused on
-a GPU) and whole-model compilation. It shares no code with ablatory's model or step.
+a GPU) and whole-model compilation, and has Muon for runs that ask for it.
+It shares no code with ablatory's model or step.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ablatory.config.schema import ModelConfig, RunConfig
+from ablatory.config.schema import ModelConfig, OptimConfig, RunConfig
 
 
 class PlainBlock(nn.Module):
@@ -88,6 +89,21 @@ class TransformersGPT(nn.Module):
         return F.cross_entropy(self.model(inputs).logits.flatten(0, 1), targets.flatten())
 
 
+@torch.no_grad()
+def _muon(param: Tensor, momentum: Tensor, rate: float, optim: OptimConfig, mixed: bool) -> None:
+    """As `torch.optim.Muon`, but not always in bfloat16, which most CPUs would have to emulate."""
+    assert param.grad is not None
+    x = param.grad.lerp(momentum.lerp_(param.grad, 1 - optim.muon_momentum), optim.muon_momentum)
+    tall = len(x) > x.shape[1]
+    x = (x.T if tall else x).to(torch.bfloat16 if mixed else torch.float32)
+    x = x / x.norm().clamp_min(1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    param.mul_(1 - rate * optim.weight_decay)
+    param.sub_(x.T if tall else x, alpha=rate * max(1, len(param) / param.shape[1]) ** 0.5)
+
+
 class PlainTrainer(NamedTuple):
     model: nn.Module
     loss_of: Callable[[Tensor], Tensor]  # a batch [B, T + 1]
@@ -102,9 +118,13 @@ def plain_trainer(kind: str, config: RunConfig) -> PlainTrainer:
         vocabulary += -vocabulary % 64
     model = {"plain": PlainGPT, "transformers": TransformersGPT}[kind](config.model, vocabulary)
     params = list(model.to(device).parameters())
+    blocks = [each for each in model.modules() if isinstance(each, PlainBlock)]
+    hidden = [p for block in blocks for p in block.parameters() if p.ndim == 2]
+    momenta = {p: torch.zeros_like(p) for p in hidden if optim.name == "muon"}
+    rest = [p for p in params if p not in momenta]
     groups = [
-        {"params": [p for p in params if p.ndim >= 2], "weight_decay": optim.weight_decay},
-        {"params": [p for p in params if p.ndim < 2], "weight_decay": 0.0},
+        {"params": [p for p in rest if p.ndim >= 2], "weight_decay": optim.weight_decay},
+        {"params": [p for p in rest if p.ndim < 2], "weight_decay": 0.0},
     ]
     optimizer = torch.optim.AdamW(groups, betas=optim.betas, fused=on_gpu or None)
     forward = torch.compile(model) if config.system.compile else model
@@ -126,6 +146,8 @@ def plain_trainer(kind: str, config: RunConfig) -> PlainTrainer:
         if optim.clip:
             nn.utils.clip_grad_norm_(params, optim.clip)
         optimizer.step()
-        optimizer.zero_grad()
+        for param, momentum in momenta.items():
+            _muon(param, momentum, rate * optim.muon_lr_scale, optim, mixed)
+        model.zero_grad()
 
     return PlainTrainer(model, loss_of, step)

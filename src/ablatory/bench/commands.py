@@ -1,4 +1,4 @@
-"""Whole commands beside the plain baseline, with start-up and a cold compiler cache."""
+"""Whole commands beside the plain baseline, with start-up and cold caches."""
 
 import json
 import os
@@ -23,15 +23,13 @@ from ablatory.training.request import Request
 from ablatory.training.resolve import resolve
 
 REPEATS = 3
+CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "ABLATORY_CACHE")
 
 
 def _timed(module: str, *arguments: object, out_option: str = "") -> tuple[float, dict[str, Any]]:
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", module, *map(str, arguments), f"{out_option}{scratch}/out"]
-        cold = {
-            "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/cache",
-            "TRITON_CACHE_DIR": f"{scratch}/cache",
-        }
+        cold = dict.fromkeys(CACHES, f"{scratch}/cache")
         start = time.perf_counter()
         result = subprocess.run(command, capture_output=True, env=os.environ | cold, check=False)
         seconds = time.perf_counter() - start
@@ -97,7 +95,7 @@ def whole_study(data: Path, changes: Settings) -> Iterator[Row]:
         say(f"Timing the {preset} study.")
         seconds, results = _ours("study", preset, "--data", dataset.path, *_typed(changes))
         one_run, _ = _plain(merge(Study(preset).shared, changes), dataset)
-    runs = sum(len(variant["seeds"]) + len(variant["tuning"]) for variant in results["variants"])
+    runs = sum(len(variant["tuning"]) or len(variant["seeds"]) for variant in results["variants"])
     yield {
         "work": "whole study",
         "subject": preset,

@@ -27,6 +27,7 @@ SHAPES: dict[str, Settings] = {
     "context 256, batch 16": {"model.context": 256, "train.batch": 16},
     "context 1,024, batch 4": {"model.context": 1024, "train.batch": 4},
     "batch 4": {"train.batch": 4},
+    "batch 4, Muon": {"train.batch": 4, "optim.name": "muon"},
 }
 
 

@@ -95,7 +95,8 @@ def fastest_kernels(work: Work) -> dict[Operation, str]:
     """From the machine's memory of this work, or else timed now."""
     offered = {operation.name: list(operation.kernels) for operation in _usable()}
     key = json.dumps([hardware.cpu_identity(), torch.__version__, offered, work])
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or user_path("~/.cache"), "ablatory", "kernels")
+    caches = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    folder = user_path(os.environ.get("ABLATORY_CACHE") or caches / "ablatory") / "kernels"
     file = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
     if choices := _remembered(file):
         return choices

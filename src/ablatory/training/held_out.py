@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from ablatory.evaluation.scoring import Score, Scorer
+from ablatory.runs.records import BLOCKS
 from ablatory.runtime.system import autocast, inference
 from ablatory.training.feed import Feed
 from ablatory.training.step import Learner
-
-BLOCKS = 32  # equal stretches of the held-out text, from which a study tells the text's own luck
 
 
 def _record(score: Score) -> dict[str, Any]:

@@ -145,7 +145,7 @@ class Run:
         self.progress.overhead_seconds += time.perf_counter() - started
 
     def _note_what_compiled(self) -> None:
-        """Blocks are compiled at their first step, so only then is it known which of them can be."""
+        """Only at its first step is it known whether a block can be compiled."""
         blocks = self.learner.compiled
         failures = [block.failure for block in blocks if block.failure]
         if not self.config.system.compile or len(blocks) - len(failures) == self._compiled_blocks:
