@@ -29,13 +29,13 @@ def read_curves(folder: Path, *keys: str, finished_at: int = 0) -> list[Curve]:
             points = [(x, y) for x, y in values.items() if x < _HUGE and abs(y) < _HUGE]
         except TypeError:
             raise damaged(folder / "metrics.jsonl", f"a value of {key} is no number") from None
-        curves.append(_thinned(sorted(points)))
+        curves.append(thinned(sorted(points)))
     return curves
 
 
-def _thinned(points: Curve) -> Curve:
+def thinned(points: Curve, most: int = MOST_POINTS) -> Curve:
     """Average neighbours, since picking every nth point would hide a spike."""
-    size = math.ceil(len(points) / MOST_POINTS)
+    size = math.ceil(len(points) / most)
     if size <= 1:
         return points
     chunks = (points[start : start + size] for start in range(0, len(points), size))

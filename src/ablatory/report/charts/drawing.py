@@ -47,7 +47,6 @@ _STYLE = {
     "legend.frameon": False,
     "svg.fonttype": "none",  # text stays text
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "savefig.dpi": 300,
     **{f"axes.spines.{side}": False for side in ("left", "top", "right")},
     **dict.fromkeys(("xtick.color", "ytick.color", "axes.edgecolor"), _LIGHT["muted"]),
     "axes.labelcolor": _LIGHT["ink"],
@@ -55,7 +54,7 @@ _STYLE = {
 }
 _NO_METADATA = {"svg": ("Creator", "Date", "Format", "Type"), "pdf": ("CreationDate",)}
 _ARROW = Path([(-1, 0), (0, 1), (1, 0), (0, 1), (0, -1.5)])
-_MOST_TOOLTIPS = 40
+_MOST_TOOLTIPS, _MOST_PIXELS = 40, 16_000
 _OUTLIER = 3
 """An interval that reaches this many times as far as is usual is cut, and not given room."""
 
@@ -84,8 +83,8 @@ class Picture(Figure):
 
     def to_bytes(self, kind: str, salt: str = "") -> bytes:
         """With no date and no random ids, the same chart gives the same file."""
-        file = io.BytesIO()
-        with _styled(**{"svg.hashsalt": salt}):
+        file, dpi = io.BytesIO(), min(300, _MOST_PIXELS * 72 / self.height)
+        with _styled(**{"svg.hashsalt": salt, "savefig.dpi": dpi}):
             self.savefig(file, format=kind, metadata=dict.fromkeys(_NO_METADATA.get(kind, ())))
         return file.getvalue()
 
@@ -202,7 +201,8 @@ def _legend(picture: Picture, handles: list[Line2D], labels: list[str], columns:
 def _reach(forest: Forest) -> tuple[float, float]:
     rows = [values for each in forest.estimates if (values := [*(each.ci or ()), *each.seeds])]
     usual = median_high([max(map(abs, row)) for row in rows] or [0])
-    shown = [x for row in rows for x in row if abs(x) <= _OUTLIER * max(usual, forest.margin)]
+    limit = _OUTLIER * max(usual, forest.margin) * (1 if len(rows) > 7 else 2)
+    shown = [x for row in rows for x in row if abs(x) <= limit]
     shown += [each.delta or 0 for each in forest.estimates if each.verdict in ("better", "worse")]
     return _padded([-1.5 * forest.margin, 1.5 * forest.margin, *shown])
 

@@ -11,7 +11,7 @@ from ablatory.analysis.results import Group, Results, Variant
 from ablatory.analysis.tallies import variant_tallies
 from ablatory.report.charts import Chart, Estimate, Forest, Plot, Series, heights
 from ablatory.report.tables import status
-from ablatory.runs.curves import Curve, across_seeds, gap_between, read_curves
+from ablatory.runs.curves import Curve, across_seeds, gap_between, read_curves, thinned
 from ablatory.runs.study_records import Outcome
 
 _COLOURS, _MARKS = ("blue", "orange", "green", "purple", "gold", "cyan", "red"), "os^DvPh"
@@ -116,7 +116,7 @@ def _read(folder: Path, variant: Variant, outcome: Outcome) -> tuple[Seeds, Seed
             for curve in read_curves(path, *keys, finished_at=last_step)
         )
         held_out[seed] = on_the_way or whole
-        training[seed] = evaluated if len(evaluated) >= _FEWEST_POINTS else batches
+        training[seed] = evaluated if len(evaluated) >= _FEWEST_POINTS else thinned(batches, 16)
     return held_out, training
 
 
