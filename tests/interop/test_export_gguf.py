@@ -45,6 +45,13 @@ CASES = [
     for bias in (False, True)[: 1 + has_biases]
     for tied in (False, True)
 ]
+CASES += [
+    pytest.param(
+        name, switches | {"bias": has_biases, "heads": 4, "kv_heads": 2}, id=f"{name}-grouped"
+    )
+    for name, (switches, has_biases) in ARCHITECTURES.items()
+    if name != "gpt2"
+]
 # By default llama.cpp rounds its cache to 16 bits.
 EXACT = ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off", "--threads", "1"]
 

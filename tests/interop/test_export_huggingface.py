@@ -106,6 +106,24 @@ def test_same_ids_and_greedy_text(tmp_path, architecture, switches, tokenizer):
     assert found == tokenizer.encode("The fox") + ours.token_ids + [tokenizer.eot_id] * ours.ended
 
 
+@pytest.mark.parametrize(
+    ("architecture", "switches"),
+    [
+        ("Qwen3ForCausalLM", MODERN | {"ffn": "gated", "qk_norm": True, "z_loss": 0.1}),
+        ("Starcoder2ForCausalLM", {"positions": "rope"}),
+        ("AblatoryForCausalLM", {"window": 3, "value_residual": True, "experts": 3, "unet": True}),
+        ("AblatoryForCausalLM", {"attention": "deltanet", "attention_every": 2, "logit_cap": 2}),
+    ],
+)
+def test_grouped_queries_go_to_stock_classes_and_other_ideas_ship(tmp_path, architecture, switches):
+    model = random_model(**switches, heads=4, kv_heads=2)
+    theirs = exported(tmp_path, model)
+    assert type(theirs).__name__ == architecture
+    assert relative_error(theirs(IDS).logits, model(IDS)) < 1e-4
+    found = theirs.generate(IDS[:1, :5], max_new_tokens=4, do_sample=False, eos_token_id=None)
+    assert found[0, 5:].tolist() == model(found)[0, 4:-1].argmax(-1).tolist()
+
+
 def test_own_code_handles_padding_labels_long_texts_and_saving(tmp_path):
     model = random_model(ffn="gated", tie_embeddings=True)
     theirs = exported(tmp_path, model)

@@ -26,19 +26,34 @@ SWITCHES = {
     "model.ffn": ["plain", "gated"],
     "model.activation": ["relu2"],
     "model.ffn_hidden": [24],
-    "model.attention": [],
+    "model.attention": ["conv", "deltanet"],
     "model.norm": ["layer", "rms"],
     "model.norm_eps": [0.1],
-    "model.positions": ["learned", "rope"],
+    "model.positions": ["learned", "rope", "alibi", "none"],
     "model.rope_base": [10],
     "model.qk_norm": [False, True],
     "model.bias": [False, True],
     "model.tie_embeddings": [True],
     "model.dropout": [0.1],
     "model.init": ["gpt2", "zero_out"],
-    "model.block": [],
+    "model.block": ["post", "sandwich", "parallel"],
     "model.output": [],
     "model.module": [],
+    "model.kv_heads": [2],
+    "model.window": [5, 32],
+    "model.full_every": [2],
+    "model.attention_every": [2],
+    "model.experts": [3],
+    "model.active_experts": [1],
+    "model.loops": [2],
+    "model.value_residual": [True],
+    "model.value_embeddings": [True],
+    "model.embedding_shortcut": [True],
+    "model.unet": [True],
+    "model.head_gate": [True],
+    "model.canon": [True],
+    "model.logit_cap": [2],
+    "model.z_loss": [0.1],
     "optim.name": ["adamw", "muon"],
     "optim.lr": [0.01],
     "optim.min_lr": [0],
@@ -73,6 +88,8 @@ def test_every_switch_acts_or_is_known_not_to_and_keeps_the_model_sound(preset):
     before = arithmetic._compute(to_config(base))
     for key, value in [(k, v) for k in SWITCHES for v in SWITCHES[k] if v != base[k]]:
         config = to_config(base | {key: value})
+        if config.model.ideas and preset == "gpt2":
+            continue  # own_code/test_ideas.py tries them on this base, many at a time
         is_same = arithmetic.agree(arithmetic._compute(config), before)
         assert is_same == (key in idle_keys(config)), key
         if key.startswith("model."):

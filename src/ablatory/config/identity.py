@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from ablatory.config.code import Code, read_code
 from ablatory.config.loading import Settings
-from ablatory.config.schema import RunConfig
+from ablatory.config.schema import IDEA_KEYS, ModelConfig, RunConfig
 
 # These change speed, memory or reporting. They change the weights by rounding at most.
 _INCIDENTAL = (
@@ -26,6 +26,7 @@ LATER_KEYS = {
     "model.block": "pre",
     "model.output": "linear",
     "model.module": "gpt",
+    **{f"model.{key}": ModelConfig.model_fields[key].default for key in IDEA_KEYS},
     "train.loss": "cross_entropy",
     "train.held_out_part": "all",
 }

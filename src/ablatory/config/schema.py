@@ -9,6 +9,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 CODE = re.compile(r"(?:(?P<file>.+\.py)|(?P<package>[A-Za-z_][\w.]*)):(?P<name>\w+)")
 PARTS = ("module", "block", "ffn", "attention", "norm", "output")
+IDEA_KEYS = (
+    *("kv_heads", "window", "full_every", "attention_every", "experts", "active_experts", "loops"),
+    *("value_residual", "value_embeddings", "embedding_shortcut", "unet", "head_gate", "canon"),
+    *("logit_cap", "z_loss"),
+)
 CODE_KEYS = (*(f"model.{part}" for part in PARTS), "optim.name", "optim.schedule", "train.loss")
 OPTION = re.compile(r"(?P<section>model|optim)\.options\.(?P<name>[^\W\d]\w*)")
 
@@ -103,14 +108,15 @@ class ModelConfig(Section):
     """The FFN's nonlinearity. `gelu` is the tanh form, and `relu2` is squared ReLU."""
     ffn_hidden: Count | None = Field(default=None, le=2**20)
     """The FFN's hidden size. Unset: 4 × width."""
-    attention: Annotated[str, _builtin_or_custom("causal")] = "causal"
-    """`causal` is multi-head self-attention; or `file.py:Class`."""
+    attention: Annotated[str, _builtin_or_custom("causal", "conv", "deltanet")] = "causal"
+    """`causal` is multi-head self-attention, `conv` a gated short convolution, and `deltanet` a
+    gated DeltaNet; or `file.py:Class`."""
     norm: Annotated[str, _builtin_or_custom("layer", "rms")] = "layer"
     """`layer`, `rms` or `file.py:Class`."""
     norm_eps: Positive = 1e-5
     """Added to the variance in every norm."""
-    positions: Literal["learned", "rope"] = "learned"
-    """A learned table, or rotary embeddings (half-split)."""
+    positions: Literal["learned", "rope", "alibi", "none"] = "learned"
+    """A learned table, rotary embeddings (half-split), a penalty on distance, or nothing."""
     rope_base: Positive = 10_000.0
     """Base of the rotary frequencies."""
     qk_norm: bool = False
@@ -126,12 +132,43 @@ class ModelConfig(Section):
     output projections at zero."""
     vocab_size: Count | None = None
     """Taken from the data, or from the starting model."""
-    block: Annotated[str, _builtin_or_custom("pre")] = "pre"
-    """`pre` normalises the input of the attention, and then of the FFN; or `file.py:Class`."""
+    block: Annotated[str, _builtin_or_custom("pre", "post", "sandwich", "parallel")] = "pre"
+    """`pre` normalises each branch's input, `post` each sum, and `sandwich` each branch's input
+    and output. In `parallel`, both branches read one input. Or `file.py:Class`."""
     output: Annotated[str, _builtin_or_custom("linear")] = "linear"
     """The layer that gives the logits: `linear` or `file.py:Class`."""
     module: Annotated[str, _builtin_or_custom("gpt")] = "gpt"
     """The whole model: `gpt` or `file.py:Class`."""
+    kv_heads: Count | None = None
+    """Heads of keys and values, each shared by a group of queries. Unset: one for each head."""
+    window: Count | None = None
+    """The tokens that attention sees, counting the present one. Unset: the whole context."""
+    full_every: Count | None = None
+    """Every nth layer has no window."""
+    attention_every: Count | None = None
+    """Every nth layer has `causal` attention, whatever `model.attention` names."""
+    experts: Count = Field(default=1, le=1024)
+    """FFNs in each block, among which a router chooses. Each has the size `ffn_hidden`."""
+    active_experts: Count = 2
+    """The experts that each token goes through."""
+    loops: Count = Field(default=1, le=64)
+    """Times that the blocks are run."""
+    value_residual: bool = False
+    """Mix each layer's values with the first layer's."""
+    value_embeddings: bool = False
+    """Add a table of tokens to the values of alternate layers."""
+    embedding_shortcut: bool = False
+    """Add the normalised embedding to each block's input."""
+    unet: bool = False
+    """Add the outputs of the first half of the blocks to the inputs of the second, mirrored."""
+    head_gate: bool = False
+    """Multiply each head's output by a sigmoid of the attention's input."""
+    canon: bool = False
+    """Add a short causal convolution before each attention and FFN."""
+    logit_cap: NonNegative = 0.0
+    """Squash the logits softly, to stay within plus or minus this. 0 is off."""
+    z_loss: NonNegative = 0.0
+    """Weight of the squared logarithm of the softmax's normaliser, in the training loss."""
     options: Options = Field(default_factory=dict)
     """`model.options.NAME` goes to each constructor of yours that has a parameter of that name."""
 
@@ -142,6 +179,23 @@ class ModelConfig(Section):
     @property
     def head_width(self) -> int:
         return self.width // self.heads
+
+    @property
+    def ideas(self) -> list[str]:
+        """The keys that switch on something from model/ideas/."""
+        named = {
+            "attention": ["conv", "deltanet"],
+            "block": ["post", "sandwich", "parallel"],
+            "positions": ["alibi"],
+        }
+        return [key for key, names in named.items() if getattr(self, key) in names] + [
+            key for key in IDEA_KEYS if getattr(self, key) != ModelConfig.model_fields[key].default
+        ]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has neither ideas nor a user's parts, so that its blocks are all alike."""
+        return not (self.ideas or self.custom_parts)
 
     @property
     def custom_parts(self) -> dict[str, re.Match[str]]:
@@ -160,6 +214,19 @@ class ModelConfig(Section):
             raise ValueError(
                 f"RoPE needs model.width / model.heads to be even, and it is {self.head_width}. "
                 "Change either, or set model.positions=learned"
+            )
+        if self.heads % (self.kv_heads or 1):
+            raise ValueError(
+                f"model.kv_heads ({self.kv_heads}) must divide model.heads ({self.heads})"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _experts_suffice(self) -> Self:
+        if 1 < self.experts < self.active_experts:
+            raise ValueError(
+                f"model.active_experts ({self.active_experts}) is more than model.experts "
+                f"({self.experts}). Lower it"
             )
         return self
 

@@ -17,7 +17,7 @@ NUMBERS_PER_BATCH = 2**28  # 1 GB in float32
 
 def samples_per_batch(config: ModelConfig, length: int) -> int:
     """As many as fit in a bounded memory: keys and values, activations, and logits."""
-    per_token = 2 * config.layers * config.width + 3 * config.hidden
+    per_token = 2 * config.layers * config.loops * config.width + 3 * config.hidden
     per_sample = min(length, config.context) * per_token + 8 * (config.vocab_size or 0)
     return max(1, NUMBERS_PER_BATCH // per_sample)
 

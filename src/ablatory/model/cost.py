@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable
-from contextlib import redirect_stderr, suppress
+from contextlib import nullcontext, redirect_stderr, suppress
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
@@ -24,15 +24,16 @@ Finding = TypeVar("Finding")
 def examine(
     config: ModelConfig, look: Callable[[Model], Finding], built_from: ModelConfig | None = None
 ) -> Finding:
-    """Look at a user's model: a large one as an outline, unless its code needs real values."""
-    size = config.width * (12 * config.layers * config.width + (config.vocab_size or 0))
+    """Look at a model: a large one as an outline, unless a user's code needs real values."""
+    block = (4 + 8 * config.experts) * config.width
+    size = config.width * (config.layers * block + (config.vocab_size or 0))
     with torch.no_grad(), torch.random.fork_rng(devices=[]), redirect_stderr(io.StringIO()):
         torch.default_generator.manual_seed(0)
         if size > OUTLINED_FROM:
             with suppress(Exception):
                 return look(model_outline(built_from or config))
         model = build_model(built_from or config, seed=0)
-        with trying(config):
+        with trying(config) if config.custom_parts else nullcontext():
             return look(model)
 
 
@@ -44,12 +45,14 @@ def _count(model: Model) -> tuple[int, int, int]:
 
 
 class Cost:
-    """Built-in blocks are alike and dense, so one outline tells all. A user's model is run."""
+    """Plain blocks are alike and dense, so one outline tells all. Any other model is run."""
 
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
         if config.custom_parts:
             self.params, self._tables, output = examine(config, _count)
+        elif config.ideas:
+            self.params, self._tables, output = _count(model_outline(config))
         else:
             model = model_outline(config.replace(layers=1))
             self.params, self._tables, output = _count(model)
@@ -59,7 +62,7 @@ class Cost:
     @cached_property
     def _work(self) -> tuple[int, int]:
         config = self._config
-        if config.custom_parts:
+        if not config.is_plain:
             return examine(config, measure)
         attention = 12 * config.layers * config.context * config.width
         return self.params, 6 * (self.params - self._tables) + attention
@@ -87,13 +90,19 @@ def _cost(config: ModelConfig, digests: tuple[str, ...]) -> Cost:
 def activation_bytes(config: RunConfig) -> int:
     """An estimate of what the backward pass keeps for one sequence."""
     model, system = config.model, config.system
-    per_layer = 14 * model.width + (2 if model.ffn == "plain" else 4) * model.hidden
+    ffn = (2 if model.ffn == "plain" else 4) * model.hidden
+    if model.experts > 1:
+        ffn = model.active_experts * (ffn + 3 * model.width)
+    mixers = 20 * (model.attention == "deltanet") + 4 * model.canon
+    per_layer, layers = (14 + mixers) * model.width + ffn, model.layers * model.loops
     if system.attention == "explicit" or (system.device == "cpu" and model.dropout):
         per_layer += model.heads * model.context * (3 if model.dropout else 1)
     if system.activation_checkpointing:
-        values = 2 * per_layer + 2 * model.layers * model.width
+        values = 2 * per_layer + 2 * layers * model.width
     else:
-        values = (model.layers + 1) * per_layer
+        values = (layers + 1) * per_layer
+    if model.logit_cap or model.z_loss:  # all logits are then kept
+        values += 6 * (model.vocab_size or 0)
     return values * model.context * (4 if system.dtype == "float32" else 2)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ablatory.model.adapters import OWN_CLASSES, adapted, construct
+from ablatory.model.combining import with_ideas
 from ablatory.model.context import Cache, Context, rotary_table
 from ablatory.model.head import OutputLayer, is_plain
 from ablatory.model.interface import Model, OwnModel
@@ -59,7 +60,7 @@ class GPT(Model):
         rotary = rotary_table(positions, self.config) if self.config.positions == "rope" else None
         # A float32 residual stream would cost more in memory traffic than the products do. A deep
         # model's stream can outgrow float16, though.
-        if working_dtype(x) == torch.bfloat16:
+        if not x.is_meta and working_dtype(x) == torch.bfloat16:
             x = x.bfloat16()
         x = self.dropout(x)
         x = self.run_blocks(x, Context(tokens, positions, x, rotary, cache))
@@ -106,7 +107,12 @@ BUILT_IN: dict[str, Callable[..., nn.Module]] = {
 
 
 def make_part(part: str, config: ModelConfig, layer: int | None = None) -> nn.Module:
-    """The block, attention, ffn, norm or output that the settings name: built in, or a user's."""
+    """The block, attention, ffn, norm or output that the settings name, with their ideas."""
+    return with_ideas(part, config, layer or 0, lambda: make_named_part(part, config, layer))
+
+
+def make_named_part(part: str, config: ModelConfig, layer: int | None) -> nn.Module:
+    """The plain built-in part, or a user's."""
     place = {} if layer is None else {"layer": layer}
     if ":" not in (name := getattr(config, part)):
         return construct(part, BUILT_IN[part], config, place)

@@ -86,8 +86,10 @@ def initialise(model: Model, defaults: Defaults, seed: int) -> None:
                 if isinstance(module, nn.Linear) and defaults.holds(module.bias):
                     module.bias.zero_()
         for name, module in gpt.named_modules():
-            # A user's module has the last word on its own values.
+            # A user's module has the last word on its own values, and so has an idea.
             reset = getattr(module, "reset_parameters", None)
-            if is_users(type(module)) and reset and reset.__code__ not in _PYTORCHS_OWN:
+            is_idea = type(module).__module__.startswith("ablatory.model.ideas")
+            is_own = is_idea or any(map(is_users, type(module).__mro__))
+            if is_own and reset and reset.__code__ not in _PYTORCHS_OWN:
                 torch.default_generator.manual_seed(derived_seed(seed, name))
                 reset()

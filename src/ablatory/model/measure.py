@@ -23,6 +23,8 @@ def _flops(operation: Any, args: Any, kwargs: Any, result: Any) -> int:
 
     if operation in flop_registry:
         return int(flop_registry[operation](*args, **kwargs, out_val=result))
+    if operation is aten.linalg_solve_triangular:
+        return int(args[0].shape[-1] * args[1].numel())
     if operation is aten._grouped_mm:
         return int(2 * args[0].numel() * args[1].shape[-1])
     return int(2 * args[0].numel()) if operation in (aten.mv, aten.dot) else 0

@@ -1,11 +1,15 @@
-"""Which of the model's settings a user's code really uses, found by watching it being built."""
+"""Which settings a model with ideas or a user's code really uses, found by watching it."""
 
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
+from inspect import isfunction
 from typing import Any, Self
 
 from ablatory.config.identity import code_digests
-from ablatory.config.schema import ModelConfig
+from ablatory.config.schema import IDEA_KEYS, ModelConfig
+from ablatory.model.combining import IDEAS
 from ablatory.model.context import Context
 from ablatory.model.cost import examine
 from ablatory.model.gpt import GPT
@@ -32,7 +36,7 @@ class _Watched(ModelConfig):
 
 
 def unused_keys(config: ModelConfig) -> set[str]:
-    """For a model with a user's parts. It includes the keys of other sections that act on it."""
+    """For a model that is not plain. It includes the keys of other sections that act on it."""
     return _unused(config, code_digests(config.custom_parts))
 
 
@@ -40,7 +44,47 @@ def unused_keys(config: ModelConfig) -> set[str]:
 def _unused(config: ModelConfig, digests: tuple[str, ...]) -> set[str]:
     watched = _Watched.model_construct(**vars(config))
     _READ.clear()
-    return examine(config, lambda model: _look(model, config), built_from=watched)
+    with _watching_ideas(config) as acts:
+        unused = examine(config, lambda model: _look(model, config), built_from=watched)
+    unused -= {f"model.{key}" for key in IDEA_KEYS if key not in config.ideas}  # off, as they say
+    unused -= {f"model.{key}" for key in acts if acts[key]}
+    return unused | {f"model.{key}" for key in acts if not acts[key]}
+
+
+@contextmanager
+def _watching_ideas(config: ModelConfig) -> Iterator[dict[str, bool]]:
+    """Afterwards, whether each idea acted: a user's class may skip a step that it overrides.
+
+    One that found no part to join is left out, since a user's code may read its key instead.
+    """
+    acts: dict[str, bool] = {}
+    if not config.ideas:
+        yield acts
+        return
+    from unittest.mock import patch
+
+    layers = range(config.layers)
+    ideas = [idea for idea in IDEAS if any(idea.is_on(config, layer) for layer in layers)]
+    with ExitStack() as stack:
+        spies = {
+            cls: [
+                stack.enter_context(patch.object(cls, name, autospec=True, side_effect=method))
+                for name, method in list(vars(cls).items())
+                if isfunction(method)
+            ]
+            for cls in {idea.cls for idea in ideas}
+        }
+        yield acts
+        for idea in ideas:
+            calls = [spy.called for spy in spies[idea.cls]]
+            if any(calls) or idea.key == "positions":  # which GPT reads in any case
+                is_whole = idea.place == "instead" or all(calls)
+                acts[idea.key] = acts.get(idea.key, True) and is_whole
+    # No part reads these two, and yet they hold.
+    if acts.get("window") and (config.full_every or config.layers + 1) <= config.layers:
+        acts["full_every"] = True
+    if config.kv_heads == config.heads:
+        acts["kv_heads"] = True
 
 
 def _look(model: Model, config: ModelConfig) -> set[str]:

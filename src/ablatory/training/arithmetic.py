@@ -48,6 +48,9 @@ SHRUNKEN: dict[str, dict[str, Any]] = {
     | {"betas": (0.8, 0.9), "weight_decay": 1.0, "clip": 0.5, "muon_lr_scale": 3.0}
     | {"muon_momentum": 0.9, "embedding_lr_scale": 2.0, "reference_batch": 4},
 }
+# The same for ideas. One that is off stays off.
+SHRUNKEN_IDEAS = {"kv_heads": 2, "window": 5, "full_every": 2, "attention_every": 2, "experts": 4}
+SHRUNKEN_IDEAS |= {"loops": 2, "logit_cap": 2, "z_loss": 1}
 # What version 0.1 computed, for two bases and for each change of one switch. Never made again.
 _PROBES_OF_0_1 = Path(__file__).with_name("probes_0_1.json")
 
@@ -57,8 +60,11 @@ def _shrunken(config: RunConfig) -> RunConfig:
     is_fused = config.system.attention == "fused" and not config.model.dropout  # its masks differ
     attention = "fused" if is_fused else "explicit"
     system = {"device": "cpu", "dtype": "float32", "compile": False, "cuda_graph": False}
+    model = config.model
+    ideas = {key: value for key, value in SHRUNKEN_IDEAS.items() if key in model.ideas}
+    ideas["active_experts"] = min(model.active_experts, 2)
     return small.replace(
-        model=config.model.replace(**SHRUNKEN["model"], dropout=0.125 * bool(config.model.dropout)),
+        model=model.replace(**SHRUNKEN["model"], **ideas, dropout=0.125 * bool(model.dropout)),
         optim=config.optim.replace(**SHRUNKEN["optim"]),
         train=small.train.replace(loss=config.train.loss),
         system=small.system.replace(**system, attention=attention, kernels=config.system.kernels),

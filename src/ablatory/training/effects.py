@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from ablatory.config.loading import Settings
-from ablatory.config.schema import RunConfig
+from ablatory.config.schema import ModelConfig, RunConfig
 from ablatory.console import say
 from ablatory.errors import InputError
 from ablatory.model.adapters import keywords, leading_arguments, parameters_of
@@ -14,15 +14,36 @@ from ablatory.optim.own import LEADING, own_function
 Reasons = dict[str, str]
 
 
+def _why_unused(key: str, model: ModelConfig) -> str:
+    """For a model that has built-in parts alone."""
+    layers = f"model.layers is {model.layers}"
+    attends = model.attention == "causal" or 0 < (model.attention_every or 0) <= model.layers
+    reasons = {
+        "model.active_experts": "model.experts is 1",
+        "model.unet": layers,
+        "model.attention": "model.attention_every is 1",
+        "model.attention_every": layers if model.attention != "causal" else "all layers attend",
+    }
+    if not attends:
+        return reasons.get(key, f"model.attention is {model.attention} in every layer")
+    if (model.window or 0) >= model.context:
+        no_window = f"a window of {model.window} holds the whole context of {model.context}"
+    elif model.window and (model.full_every or 0) > model.layers:
+        no_window = layers
+    else:
+        no_window = "no layer that attends has a window"
+    return reasons.get(key, no_window)
+
+
 def _idle_in_model(config: RunConfig) -> Reasons:
     model, idle = config.model, {}
     classes = own_classes(model)
-    if classes:
-        reason = (
-            f"nothing in a model with {', '.join(c.__name__ for c in classes.values())} uses it"
-        )
-        idle = dict.fromkeys(unused_keys(model), reason)
-    elif model.tie_embeddings:
+    if not model.is_plain:
+        names = ", ".join(cls.__name__ for cls in classes.values())
+        reason = f"nothing in a model with {names} uses it"
+        unused = unused_keys(model)
+        idle = {key: reason if classes else _why_unused(key, model) for key in unused}
+    if model.tie_embeddings and not classes:
         idle["optim.embedding_lr_scale"] = "the embeddings are tied to the output layer"
     if model.positions != "rope" and not classes:
         idle["model.rope_base"] = f"model.positions is {model.positions}"
@@ -95,6 +116,8 @@ def explain_idle_keys(config: RunConfig) -> None:
     """A preset's RoPE or QK-norm is lost quietly otherwise."""
     settings, effective = config.settings(), effective_settings(config)
     lost = [key for key, value in effective.items() if value != settings[key]]
-    if lost:
-        named = " and ".join(f"{key}={str(settings[key]).lower()}" for key in lost)
+    named = " and ".join(f"{key}={str(settings[key]).lower()}" for key in lost)
+    if lost and not config.model.custom_parts:
+        say(f"No layer has attention, so {named} will not apply.")
+    elif lost:
         say(f"Your code does not use {named}. docs/your-own-ideas.md shows how it can.")

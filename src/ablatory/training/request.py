@@ -51,7 +51,8 @@ class Request:
 
     def draft(self) -> RunConfig:
         """The configuration as far as it is known without data. Mistakes surface here, early."""
-        settings = self.settings | {"model.heads": 1} if self._is_sized else self.settings
+        unsized = {"model.heads": 1, "model.kv_heads": None}  # checked once the sizes are chosen
+        settings = self.settings | unsized if self._is_sized else self.settings
         config = to_config({k: v for k, v in settings.items() if not is_left_to_corpus(k, v)})
         for match in config.user_code.values():
             if match["file"]:

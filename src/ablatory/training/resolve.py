@@ -27,7 +27,9 @@ def resolve(request: Request, dataset: Dataset, earlier: RunConfig | None = None
         draft = request.draft()
         device = draft.system.device
         on_cpu = (pick_device(device).type if device == "auto" else device) == "cpu"
-        settings |= suited_to(dataset, draft, open_keys, on_cpu)
+        groups = settings.get("model.kv_heads")
+        groups = int(str(groups)) if str(groups).isdecimal() else 0
+        settings |= suited_to(dataset, draft, open_keys, on_cpu, groups)
     config = to_config(settings)
     model, optim, train = config.model, config.optim, config.train
 

@@ -44,7 +44,7 @@ DECAY_TIMESCALES = 6  # per run: then weights forget in less than one of five pa
 
 
 def suited_to(
-    dataset: Dataset, given: RunConfig, open_keys: Collection[str], on_cpu: bool
+    dataset: Dataset, given: RunConfig, open_keys: Collection[str], on_cpu: bool, kv_heads: int = 0
 ) -> Settings:
     """Values for `open_keys`. Each follows from those before it, whether chosen or `given`."""
     tokens, settings = len(dataset.train), given.settings()
@@ -68,6 +68,8 @@ def suited_to(
     shape = max(filter(suits, LADDER), default=LADDER[0])
     layers, width = settle("model.layers", shape.layers), settle("model.width", shape.width)
     even = [heads for heads in range(1, width // 2 + 1) if width % (2 * heads) == 0]
+    if kv_heads:  # each should serve several heads
+        even = [heads for heads in even if heads % kv_heads == 0 and heads > kv_heads] or even
     settle("model.heads", min(even, key=lambda heads: abs(width / heads - HEAD_WIDTH), default=1))
     context = settle("model.context", max(2, min(shape.context, len(dataset.val) // 2)))
     per_step = settle("train.batch", shape.batch) * context

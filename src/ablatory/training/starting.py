@@ -10,7 +10,7 @@ from ablatory.interop.sources import open_model
 from ablatory.model.build import build_model, model_with_weights
 from ablatory.model.interface import Model
 
-_FREE = ("model.context", "model.dropout")
+_FREE = ("model.context", "model.dropout", "model.z_loss")
 
 
 def starting_model(config: RunConfig) -> Model:

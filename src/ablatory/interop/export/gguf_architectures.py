@@ -52,7 +52,7 @@ class Architecture:
             weights = with_qkv_apart(weights)
         for name, tensor in weights.items():
             if self.rotates_neighbours and name.split(".")[-2] in ("q", "k"):
-                halves = tensor.unflatten(0, (config.heads, 2, -1))
+                halves = tensor.unflatten(0, (-1, 2, config.head_width // 2))
                 weights[name] = halves.transpose(1, 2).flatten(0, 2)
         return renamed(weights, GGUF_NAMES)
 

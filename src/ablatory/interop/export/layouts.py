@@ -12,7 +12,7 @@ Switches = Mapping[str, Any]
 
 # What every exporter writes as it is, or what does not act on trained weights.
 WRITTEN = {"layers", "heads", "width", "context", "ffn_hidden", "vocab_size", "activation", "bias"}
-WRITTEN |= {"norm_eps", "rope_base", "tie_embeddings", "dropout", "init", "options"}
+WRITTEN |= {"norm_eps", "rope_base", "tie_embeddings", "dropout", "init", "options", "z_loss"}
 NORMS = ("_norm",)
 NORMS_AND_MATRICES = (*NORMS, "qkv", "out", "up", "down")
 _NAME = re.compile(r"(?:blocks\.(?P<layer>\d+)\.)?(?P<part>.+)\.(?P<kind>weight|bias)")
@@ -26,6 +26,8 @@ def changes_needed(config: ModelConfig, switches: Switches) -> list[str]:
     unlisted = [key for key in type(config).model_fields if key not in (*WRITTEN, *switches)]
     off = {"model.attention": "causal", **LATER_KEYS}
     needed = {key: off.get(f"model.{key}", "?") for key in unlisted} | dict(switches)
+    if switches.get("positions") == "rope" or config.kv_heads == config.heads:
+        del needed["kv_heads"]  # every architecture with RoPE has grouped queries
     return [
         f"model.{key}={str(value).lower()}"
         for key, value in needed.items()
@@ -57,8 +59,10 @@ def with_qkv_apart(weights: Weights) -> Weights:
     result = {}
     for name, tensor in weights.items():
         if ".qkv." in name:
-            for part, third in zip("qkv", tensor.chunk(3), strict=True):
-                result[name.replace("qkv", part)] = third
+            width = weights[name.replace(".bias", ".weight")].shape[1]
+            sizes = [width, *[(len(tensor) - width) // 2] * 2]
+            for part, rows in zip("qkv", tensor.split_with_sizes(sizes), strict=True):
+                result[name.replace("qkv", part)] = rows
         else:
             result[name] = tensor
     return result

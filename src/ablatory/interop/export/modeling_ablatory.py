@@ -14,6 +14,7 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from ablatory.model.adapters import OWN_CLASSES
 from ablatory.model.gpt import make_model
+from ablatory.model.ideas.catalogue import IDEAS  # noqa: F401 (importing it registers them)
 
 
 class AblatoryConfig(PretrainedConfig):
@@ -86,7 +87,7 @@ class AblatoryForCausalLM(PreTrainedModel, GenerationMixin):
         elif cache is None:
             logits = self._logits_without_padding(input_ids, attention_mask)
         else:
-            raise ValueError("This model has no cache for padded batches or custom modules.")
+            raise ValueError("This model has no cache for padded batches or these layers.")
         loss = None
         if labels is not None:
             count = options.get("num_items_in_batch") or (labels[:, 1:] != -100).sum()
@@ -114,7 +115,10 @@ class AblatoryForCausalLM(PreTrainedModel, GenerationMixin):
         return {"input_ids": input_ids[:, -context:], "attention_mask": mask}
 
     def _is_cacheable(self, mask: Tensor | None) -> bool:
-        return not OWN_CLASSES and (mask is None or bool(mask.all()))
+        """A `transformers` cache holds one pair of keys and values for each layer, and no more."""
+        settings = self.gpt.config
+        fits = settings.attention == "causal" and settings.loops == 1 and not settings.canon
+        return fits and not OWN_CLASSES and (mask is None or bool(mask.all()))
 
     def _logits_without_padding(self, ids: Tensor, mask: Tensor | None) -> Any:
         """Our attention takes no mask. Padding moves to the end, where no real token sees it."""

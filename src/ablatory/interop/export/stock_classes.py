@@ -65,7 +65,7 @@ def _rotary(config: ModelConfig, **own: Any) -> dict[str, Any]:
         "intermediate_size": config.hidden,
         "num_hidden_layers": config.layers,
         "num_attention_heads": config.heads,
-        "num_key_value_heads": config.heads,
+        "num_key_value_heads": config.kv_heads or config.heads,
         "max_position_embeddings": config.context,
         "hidden_act": ACTIVATION_NAMES[config.activation],
         "rope_theta": config.rope_base,

@@ -62,7 +62,7 @@ class GgufExport:
         writer.add_block_count(config.layers)
         writer.add_feed_forward_length(config.hidden)
         writer.add_head_count(config.heads)
-        writer.add_head_count_kv(config.heads)
+        writer.add_head_count_kv(config.kv_heads or config.heads)
         if config.norm == "rms":
             writer.add_layer_norm_rms_eps(config.norm_eps)
         else:
