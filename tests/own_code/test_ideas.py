@@ -81,7 +81,8 @@ def test_ideas_combine(switches):
         assert_close(torch.stack(pieces, 1), model(TOKENS)[:, [1, 2, 21, 39]])
     recomputed = gradients(config, activation_checkpointing=True, attention="explicit")
     assert_close(recomputed, gradients(config))
-    assert measure(model_outline(config.model)) == pytest.approx(measure(noisy(config)), rel=0.01)
+    once = configured(**switches | {"loops": 1})  # a large model is counted from its outline
+    assert measure(model_outline(once.model)) == measure(noisy(once))
 
 
 def test_they_resume_exactly_in_bfloat16_with_dropout(train, final_weights):

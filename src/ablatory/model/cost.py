@@ -70,6 +70,8 @@ class Cost:
     @property
     def active_params(self) -> int:
         """Those that a token is computed with, on average. Embedding tables count whole."""
+        if self._config.loops > 1:  # in one loop, since each may choose other experts
+            return cost_of(self._config.replace(loops=1)).active_params
         return self._work[0]
 
     @property
