@@ -37,6 +37,8 @@ SWITCHES = {
     "model.dropout": [0.1],
     "model.init": ["gpt2", "zero_out"],
     "model.block": ["post", "sandwich", "parallel"],
+    "model.scaling": ["mup"],
+    "model.base_width": [16],
     "model.output": [],
     "model.module": [],
     "model.kv_heads": [2],

@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Callable
 
+from ablatory.analysis.looks import PLANNED_SHARE
 from ablatory.analysis.results import Group, Results, Variant
 from ablatory.analysis.tallies import variant_tallies
-from ablatory.analysis.wording import UNITS, listed, place, unasked_differences
+from ablatory.analysis.trends import will_it_last
+from ablatory.analysis.worth import what_it_is_worth
+from ablatory.analysis.wording import COUNTED, UNITS, listed, title, unasked_differences
 from ablatory.console import counted
 
 UNEQUAL_PARAMETERS = 0.02
@@ -74,17 +77,28 @@ def group_answer(group: Group, variants: list[Variant]) -> str:
 
 def study_answer(results: Results) -> str:
     answer = results.groups[0].answer if len(results.groups) == 1 else _across_groups(results)
-    answer = " ".join([answer, *unasked_differences(results.variants, results.baseline)])
+    answer = " ".join([answer, *_of_the_leader(results), *unasked_differences(results.variants, results.baseline)])
     if results.complete or not results.runs["finished"]:
         return answer
     total = sum(results.runs.values())
     return f"Unfinished, with {total - results.runs['pending']} of {total} runs done. {answer}"
 
 
+def _of_the_leader(results: Results) -> list[str]:
+    """What the gap of the first rival is worth, and whether it lasts."""
+    if not (tallies := variant_tallies(results)):
+        return []
+    if len(results.groups) > 1:
+        return will_it_last(results, tallies[0].name)
+    leader = next(each for each in results.variants if each.verdict != "baseline")
+    return [what_it_is_worth(leader)] if leader.worth else []
+
+
 def _across_groups(results: Results) -> str:
     if not results.runs["finished"]:
         return "No run has finished without diverging yet."
-    settings = counted(len(results.groups), "setting") + " of dataset and size"
+    has_lengths = len({group.length for group in results.groups}) > 1
+    settings = counted(len(results.groups), "setting") + " of dataset and size" * (not has_lengths)
     tallies = variant_tallies(results)
     if not tallies:
         return f"{results.baseline} is the only model in the {settings}, so nothing is compared."
@@ -131,13 +145,18 @@ def _twins(variants: list[Variant]) -> list[list[str]]:
     return [names for losses, names in alike.items() if losses and len(names) > 1]
 
 
+def _was_raised(group: Group, variants: list[Variant]) -> bool:
+    first, share = next(iter(group.looks.items()), ("0", 0.0))
+    return share == PLANNED_SHARE and any(len(each.seeds) > int(first) for each in variants)
+
+
 def cautions(results: Results) -> list[str]:
     several = len(results.groups) > 1
 
     def names(condition: Callable[[Variant], object]) -> str:
         return listed(
             [
-                f"{each.name} ({place(each.data, each.size)})" if several else each.name
+                f"{each.name} ({title(each)})" if several else each.name
                 for each in results.variants
                 if condition(each)
             ]
@@ -178,7 +197,7 @@ def cautions(results: Results) -> list[str]:
                 "Variants with another tokenizer or context are scored on another sample. Raise "
                 "train.eval_tokens to score all the text."
             )
-    decided = {(v.data, v.size) for v in results.variants if v.verdict in ("better", "worse")}
+    decided = {title(v) for v in results.variants if v.verdict in ("better", "worse")}
     if len(decided) == 1 and len(results.groups) > 2:
         found.append(
             f"Only one of {len(results.groups)} settings shows a difference. Each is tested on its "
@@ -190,13 +209,17 @@ def cautions(results: Results) -> list[str]:
             "The tokenizers differ, so variants are compared in bits per byte."
             + (unequal if results.equal == "tokens" else "")
         )
-    spread = max(
-        max(each.params for each in members) / min(each.params for each in members) - 1
-        for _, members in results.by_group()
-    )
+    counts = ([v.matched_params or v.params for v in members] for _, members in results.by_group())
+    spread = max(max(own) / min(own) - 1 for own in counts)
     if spread > UNEQUAL_PARAMETERS:
+        kind = COUNTED.get(results.match, "") if results.variants[0].matched_params else ""
         found.append(
-            f"Parameter counts differ by up to {spread:.0%}, so a gap may come from size alone."
+            f"{f'{kind} parameter'.strip().capitalize()} counts differ by up to {spread:.0%}, so a gap may come from size alone."
+        )
+    if any(_was_raised(group, members) for group, members in results.by_group()):
+        found.append(
+            "The number of seeds was raised after a first look, which spent most of the 5% chance "
+            "of error, so the intervals are wider than usual. A new study with seeds=auto avoids that."
         )
     passes = max(variant.passes or 0 for variant in results.variants)
     if passes > MANY_PASSES:

@@ -85,6 +85,7 @@ def rank_group(study: Study, outcomes: list[Outcome]) -> tuple[Group, list[Varia
     group = Group(
         data=baseline.entry.data,
         size=baseline.entry.size,
+        length=baseline.entry.length,
         metric=metric,
         margin=margin,
         baseline=baseline.entry.name,
@@ -182,6 +183,7 @@ def _variant(
             include=set(Variant.model_fields) - {"settings", "tuning", "tuned", "seeds"}
         ),
         rank=None,
+        tokens=runs[0].tokens_seen if runs else None,
         settings=without_folders(entry.settings),
         tuned=entry.tuned or ({} if entry.tuned_value is None else {tuned_key: entry.tuned_value}),
         tuning=_tuning_points(outcome, metric, tuned_key),

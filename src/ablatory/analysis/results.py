@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 RESULTS_FORMAT_VERSION = 1
 
 Verdict = Literal["baseline", "better", "worse", "same", "unclear"]
+Direction = Literal["grows", "holds", "fades", "reverses", "unclear"]
 Metric = Literal["val_loss", "val_bits_per_byte"]
 
 
@@ -93,16 +94,43 @@ class EvalResult(Measured):
     """Above zero, its `delta` is better."""
 
 
-class Variant(Comparison):
-    name: str
-    aliases: list[str]
+class Worth(Part):
+    """What the baseline needs to reach a variant's loss."""
+
+    tokens: float | None = None
+    """As a multiple of the baseline's own. Null where `reason` says why there is no number."""
+    ci: list[float | None] | None = None
+    """The upper end is null where the baseline's runs do not bound it."""
+    seconds: float | None = None
+    """As a multiple of the variant's training time."""
+    seconds_ci: list[float | None] | None = None
+    reason: str | None = None
+    lies_past: Literal["shortest", "longest"] | None = None
+    """Which of the baseline's runs it, or an end of its interval, lies too far past to be read."""
+
+
+class Setting(Part):
     data: str
     size: str | None
+    length: float = 1
+    """As a multiple of the study's training length."""
+
+    def is_at(self, other: "Setting") -> bool:
+        return (self.data, self.size, self.length) == (other.data, other.size, other.length)
+
+
+class Variant(Comparison, Setting):
+    name: str
+    aliases: list[str]
     rank: int | None
     params: int
+    matched_params: int | None = None
+    """The active or non-embedding parameters, where the study matches those."""
     ffn_hidden: int | None
     flops_per_token: float | None
     steps: int
+    tokens: int | None = None
+    """That a run trains on."""
     settings: dict[str, Any]
     matched: list[Change]
     unasked: list[Change]
@@ -136,6 +164,12 @@ class Variant(Comparison):
     """By `position`, `frequency` and `recall`. Parts that the baseline lacks are left out."""
     beyond_context: BeyondContext | None = None
     evals: dict[str, EvalResult] = {}
+    worth: Worth | None = None
+
+    @property
+    def seconds(self) -> float | None:
+        """Of one run's training."""
+        return self.tokens / self.tokens_per_second if self.tokens and self.tokens_per_second else None
 
 
 class Contrast(Comparison):
@@ -150,11 +184,9 @@ class Effect(Part):
     contrasts: list[Contrast]
 
 
-class Group(Part):
-    """One dataset at one size. Variants are compared within a group, never across groups."""
+class Group(Setting):
+    """One dataset, size and length. Variants are compared within a group, never across groups."""
 
-    data: str
-    size: str | None
     metric: Metric
     margin: float
     """In the unit of `metric`."""
@@ -168,7 +200,7 @@ class Group(Part):
     datasets: list[dict[str, Any]]
     answer: str = ""
     findings: list[str] = []
-    """In words: where each variant's gap lies, and how it does on the evals."""
+    """In words: what each gap is worth, where it lies, and how a variant does on the evals."""
 
 
 class PowerLaw(Part):
@@ -186,6 +218,7 @@ class SizeTrend(Part):
     name: str
     data: str
     metric: Metric
+    length: float = 1
     sizes: list[str | None]
     params: list[int]
     loss: list[float]
@@ -195,9 +228,29 @@ class SizeTrend(Part):
     no_fit_reason: str | None
 
 
-class Advice(Part):
+class Forecast(Part):
+    params: int
+    delta: float
+    ci: list[float]
+
+
+class Trend(Part):
+    """One variant's difference from the baseline, along the sizes or the lengths."""
+
+    name: str
     data: str
-    size: str | None
+    axis: Literal["size", "length"]
+    also_longer: bool
+    """Whether the sizes also differ in their training tokens."""
+    settings: list[str]
+    gaps: list[float]
+    change: Comparison
+    """From the first setting to the last, along a line through all."""
+    direction: Direction
+    forecast: Forecast | None
+
+
+class Advice(Setting):
     situation: str
     use: str
     why: str
@@ -225,6 +278,7 @@ class Results(Part):
     """Group by group, best first."""
     groups: list[Group]
     size_trends: list[SizeTrend]
+    trends: list[Trend] = []
     advice: list[Advice] = []
     cautions: list[str] = []
     notes: list[str]
@@ -233,7 +287,4 @@ class Results(Part):
     versions: dict[str, Any]
 
     def by_group(self) -> list[tuple[Group, list[Variant]]]:
-        members: dict[tuple[str, str | None], list[Variant]] = {}
-        for variant in self.variants:
-            members.setdefault((variant.data, variant.size), []).append(variant)
-        return [(group, members[group.data, group.size]) for group in self.groups]
+        return [(group, list(filter(group.is_at, self.variants))) for group in self.groups]

@@ -6,6 +6,8 @@ from ablatory.analysis.measures import add_measures, on_the_evals, where_the_gap
 from ablatory.analysis.ranking import looks_of, rank_group
 from ablatory.analysis.results import Results
 from ablatory.analysis.sizes import size_trends
+from ablatory.analysis.trends import trends
+from ablatory.analysis.worth import add_worth, what_it_is_worth
 from ablatory.analysis.wording import matching_changes
 from ablatory.privacy import without_folders
 from ablatory.runs.study_records import Outcome, Study
@@ -16,6 +18,7 @@ def analyse(study: Study, outcomes_by_group: list[list[Outcome]]) -> Results:
     for (group, members), outcomes in zip(ranked, outcomes_by_group, strict=True):
         looks = looks_of(outcomes[0].entry)
         add_measures(group, members, outcomes, study.evals, study.margin, looks)
+        add_worth(members, outcomes, study.margin, looks)
     variants = [variant for _, members in ranked for variant in members]
     first_group, (first_variant, *_) = ranked[0]
     runs = {
@@ -32,14 +35,15 @@ def analyse(study: Study, outcomes_by_group: list[list[Outcome]]) -> Results:
         runs=runs,
         variants=variants,
         groups=[group for group, _ in ranked],
-        size_trends=size_trends(variants, [group for group, _ in ranked]),
+        size_trends=size_trends(ranked),
         notes=[*without_folders(study.notes), *matching_changes(variants)],
     )
-    for group, members in results.by_group():
+    for (group, members), outcomes in zip(results.by_group(), outcomes_by_group, strict=True):
         group.answer = group_answer(group, members)
-        said = (say(each) for each in members for say in (where_the_gap_is, on_the_evals))
+        said = (say(each) for each in members for say in (what_it_is_worth, where_the_gap_is, on_the_evals))
         group.findings = list(filter(None, said))
-        results.advice += advise(group, members)
+        results.advice += advise(group, members, outcomes)
+    results.trends = trends(results)
     results.answer = study_answer(results)
     results.cautions = cautions(results)
     return results

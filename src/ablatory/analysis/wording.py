@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from statistics import fmean
 
-from ablatory.analysis.results import Comparison, Group, Metric, Results, Variant
+from ablatory.analysis.results import Comparison, Metric, Results, Setting, Variant
 from ablatory.console import counted
 from ablatory.runs.study_records import Entry
 
 MISSING = "-"
 _LONGEST_LIST = 44
 UNITS: dict[Metric, str] = {"val_loss": "nats", "val_bits_per_byte": "bits per byte"}
+COUNTED = {"active": "active", "non_embedding": "non-embedding"}
 MATCHED = {
     "params": "matched parameters",
     "active": "matched active parameters",
@@ -25,6 +26,10 @@ def number(value: float | None, layout: str = ".4f") -> str:
 
 def gap(value: float | None) -> str:
     return number(value, "+.4f")
+
+
+def passes(value: float | None) -> str:
+    return number(value, ".2g" if value and value < 0.1 else ".2f")
 
 
 def interval(ci: list[float] | None) -> str:
@@ -68,12 +73,14 @@ def listed(names: list[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
-def place(data: str, size: str | None) -> str:
-    return f"{data}, {size}" if size else data
+def rung(setting: Setting, always: bool = False) -> str:
+    """Its size and its length. The usual length is named only if it must be `always`."""
+    length = f"{setting.length:g}× length" * (always or setting.length != 1)
+    return ", ".join(filter(None, [setting.size, length]))
 
 
-def title(group: Group) -> str:
-    return place(group.data, group.size)
+def title(setting: Setting) -> str:
+    return ", ".join(filter(None, [setting.data, rung(setting)]))
 
 
 def remark(comparison: Comparison) -> str:
@@ -132,4 +139,6 @@ def design(results: Results) -> str:
         f"{listed(results.tuned_keys)} tuned per variant" if results.tuned_keys else "no tuning",
     ]
     where = listed(datasets) + (f", at {listed(sizes)}" if sizes else "")
+    if len(lengths := list(dict.fromkeys(f"{group.length:g}×" for group in results.groups))) > 1:
+        where += f", for {listed(lengths)} the length"
     return f"{counted(len(names), 'variant')} on {where}: {', '.join(terms)}."

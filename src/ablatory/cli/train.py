@@ -58,12 +58,20 @@ def train(data: Data, out: Out, arguments: Arguments = None, json: JsonFlag = Fa
     )
 
 
-def check(data: Data, arguments: Arguments = None, json: JsonFlag = False) -> None:
+def check(
+    data: Data,
+    arguments: Arguments = None,
+    coordinates: Annotated[
+        bool, typer.Option("--coordinates", help="Make the coordinate check even without muP.")
+    ] = False,
+    out: Annotated[Path | None, typer.Option(help="Its plot. coordinates.svg by default.")] = None,
+    json: JsonFlag = False,
+) -> None:
     """Check that a model is sound. It must start at chance, overfit a batch, and be causal."""
     from ablatory.console import print_table
     from ablatory.diagnostics import trials
 
-    result = trials.check(**parse_request(arguments, data))
+    result = trials.check(**parse_request(arguments, data), coordinates=coordinates, out=out)
     if json:
         print_json(result)
     else:

@@ -27,6 +27,8 @@ LATER_KEYS = {
     "model.output": "linear",
     "model.module": "gpt",
     **{f"model.{key}": ModelConfig.model_fields[key].default for key in IDEA_KEYS},
+    "model.scaling": "standard",
+    "model.base_width": 128,
     "train.loss": "cross_entropy",
     "train.held_out_part": "all",
 }

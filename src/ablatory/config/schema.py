@@ -130,6 +130,11 @@ class ModelConfig(Section):
     init: Literal["gpt2", "zero_out"] = "gpt2"
     """`gpt2` is normal(0, 0.02). `zero_out` has unit embeddings, inputs scaled by fan-in, and
     output projections at zero."""
+    scaling: Literal["standard", "mup"] = "standard"
+    """`mup` scales initial values, rates and attention so that the best rate does not change with
+    the width."""
+    base_width: Count = 128
+    """Under `mup`, the width at which initial values and rates are the standard ones."""
     vocab_size: Count | None = None
     """Taken from the data, or from the starting model."""
     block: Annotated[str, _builtin_or_custom("pre", "post", "sandwich", "parallel")] = "pre"
@@ -196,6 +201,11 @@ class ModelConfig(Section):
     def is_plain(self) -> bool:
         """Whether it has neither ideas nor a user's parts, so that its blocks are all alike."""
         return not (self.ideas or self.custom_parts)
+
+    @property
+    def widening(self) -> float:
+        """What muP divides by. It is 1 without muP."""
+        return self.width / self.base_width if self.scaling == "mup" else 1.0
 
     @property
     def custom_parts(self) -> dict[str, re.Match[str]]:

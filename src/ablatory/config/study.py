@@ -56,6 +56,8 @@ class StudyConfig(Section):
     """In place of `variants`: a list of values per run key. Every combination is a variant."""
     sizes: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Each size's name and its run settings. The comparison is repeated at each."""
+    lengths: list[Annotated[float, Field(ge=0.01, le=1000)]] = Field(default=[1], min_length=1, max_length=16)
+    """Multiples of the training length. The comparison is repeated at each."""
     baseline: str | None = None
     """The variant that the others are compared with. Unset: the first."""
     match: Literal["params", "active", "non_embedding", "none"] = "params"
@@ -80,6 +82,8 @@ class StudyConfig(Section):
     evals: dict[str, str] = Field(default_factory=dict)
     """A name and a path for each further text or task on which the compared runs are scored. They
     can be added to a finished study."""
+    worth: bool = False
+    """Also train the baseline at other lengths, to say how many tokens each gap is worth."""
     margin: Positive = 0.005
     """A difference in loss, in nats, that is too small to matter."""
     group: Count | Literal["auto"] = "auto"
@@ -193,6 +197,8 @@ class Study:
             raise InputError(f"The baseline {self.baseline} is not a variant. They are: {names}.")
         if isinstance(config.seeds, list) and len(set(config.seeds)) < len(config.seeds):
             raise InputError("seeds lists a seed twice, which would understate the noise.")
+        if len(set(config.lengths)) < len(config.lengths):
+            raise InputError("lengths lists a length twice.")
         own = {key for settings in self.variants.values() for key in settings}
         if "train.seed" in own:
             raise InputError("Variants share their seeds. To vary them, set train.seed_offset.")
@@ -304,6 +310,8 @@ def _normalised(content: Mapping[str, Any], folder: Path) -> dict[str, Any]:
                 name: [flatten({name: v}, folder)[name] for v in _listed(values)]
                 for name, values in flatten(value).items()
             }
+        elif key == "lengths":
+            value = _listed(value)
         elif key == "evals":
             is_named = isinstance(value, Mapping) and all(str(name).strip() for name in value)
             if not is_named or not all(

@@ -11,6 +11,7 @@ from ablatory.config.loading import Overrides
 from ablatory.config.schema import RunConfig
 from ablatory.console import say
 from ablatory.diagnostics.checks import run_checks
+from ablatory.diagnostics.coordinates import check_coordinates
 from ablatory.diagnostics.profiling import profile_step
 from ablatory.diagnostics.range_test import range_test
 from ablatory.files import user_path, writing
@@ -52,10 +53,22 @@ def _new_file(out: str | Path | None, default: str) -> Path:
     return next(path for path in numbered if not path.exists())
 
 
-def check(config: Source = None, *, data: Data, overrides: Overrides = None) -> dict[str, Any]:
-    """Check the initial loss, that one batch can be overfitted, and that the model is causal."""
+def check(
+    config: Source = None,
+    *,
+    data: Data,
+    overrides: Overrides = None,
+    coordinates: bool = False,
+    out: str | Path | None = None,
+) -> dict[str, Any]:
+    """Check the initial loss, that one batch can be overfitted, and that the model is causal.
+
+    Under muP, or with `coordinates`, also make the coordinate check, and plot it to `out`.
+    """
     with _trial(config, data, overrides) as (resolved, feed):
         checks = run_checks(resolved, feed)
+        if coordinates or out or resolved.model.scaling == "mup":
+            checks.append(check_coordinates(resolved, feed, _new_file(out, "coordinates.svg")))
     return {"passed": all(each["passed"] for each in checks), "checks": checks}
 
 

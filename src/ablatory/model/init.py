@@ -12,6 +12,7 @@ from ablatory.config.schema import ModelConfig
 from ablatory.model.custom import is_users
 from ablatory.model.gpt import GPT
 from ablatory.model.interface import Model
+from ablatory.model.mup import logit_factors
 from ablatory.model.roles import Role, roles_of
 
 _PYTORCHS_OWN = (nn.Linear.reset_parameters.__code__, nn.Embedding.reset_parameters.__code__)
@@ -64,7 +65,9 @@ def _residual_projections(gpt: GPT, roles: dict[Tensor, Role]) -> set[nn.Module]
 def _initial_std(layer: nn.Linear | nn.Embedding, closes: str | None, config: ModelConfig) -> float:
     """`closes` is what the layer is the last of: a "branch", or the "model"."""
     if config.init == "gpt2":
-        return 0.02 / float(2 * config.layers) ** 0.5 if closes == "branch" else 0.02
+        std = 0.02 / float(2 * config.layers) ** 0.5 if closes == "branch" else 0.02
+        is_hidden = isinstance(layer, nn.Linear) and closes != "model"
+        return std / float(config.widening**0.5) if is_hidden else std
     if isinstance(layer, nn.Embedding):
         return 0.02 if config.tie_embeddings else 1.0
     return 0.0 if closes else float(layer.in_features**-0.5)
@@ -93,3 +96,6 @@ def initialise(model: Model, defaults: Defaults, seed: int) -> None:
             if is_own and reset and reset.__code__ not in _PYTORCHS_OWN:
                 torch.default_generator.manual_seed(derived_seed(seed, name))
                 reset()
+        if gpt.config.scaling == "mup":
+            for parameter in logit_factors(gpt, roles):
+                parameter.div_(gpt.config.widening)

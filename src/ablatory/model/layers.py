@@ -90,6 +90,8 @@ class Attention(nn.Module):
         self.heads = config.heads
         self.dropout = config.dropout
         self.fused = True  # a choice of kernel, not of model
+        # muP divides the scores by the head's width, and not by its root. At 32 the two agree.
+        self.query_scale = (32 / config.head_width) ** 0.5 if config.scaling == "mup" else 1.0
         self.qkv = nn.Linear(config.width, 3 * config.width, bias=config.bias)
         self.out = nn.Linear(config.width, config.width, bias=config.bias)
         self.q_norm, self.k_norm = make_qk_norm(config), make_qk_norm(config)
@@ -97,6 +99,7 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, context: Context) -> Tensor:
         q, k, v = self.project(x, context)
         q, k = context.rotate(self.q_norm(q)), context.rotate(self.k_norm(k))
+        q = q if self.query_scale == 1 else q * self.query_scale
         k, v = context.with_past(k, v)
         output: Tensor = self.out(self.attend(q, k, v, context).transpose(1, 2).flatten(2))
         return output

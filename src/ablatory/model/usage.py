@@ -19,6 +19,7 @@ from ablatory.model.measure import trial_tokens
 from ablatory.model.roles import has_own_tables
 
 _READ: set[str] = set()
+_ACT_FROM_OUTSIDE = {"options", "vocab_size", "context", "scaling", "base_width"}
 
 
 class _Watched(ModelConfig):
@@ -91,7 +92,7 @@ def _look(model: Model, config: ModelConfig) -> set[str]:
     at_construction, modules = set(_READ), list(model.modules())
     gpts = [each for each in modules if isinstance(each, GPT)]
     model(trial_tokens(model))
-    unread = ModelConfig.model_fields.keys() - _READ - {"options", "vocab_size", "context"}
+    unread = ModelConfig.model_fields.keys() - _READ - _ACT_FROM_OUTSIDE
     if "__dict__" in at_construction:  # they were copied as a whole, so any may be in use
         unread = set()
     has_table = bool(gpts) and config.positions == "rope"

@@ -13,6 +13,7 @@ from torch.optim.adamw import adamw
 
 from ablatory.config.schema import RunConfig
 from ablatory.model.interface import Model
+from ablatory.model.mup import rate_scales
 from ablatory.model.roles import has_own_tables, roles_of
 from ablatory.optim.muon import orthogonalise
 from ablatory.optim.own import OwnOptimizer, own_function
@@ -49,10 +50,11 @@ class Optimizer:
         roles, make = roles_of(model), own_function(config, "optim.name")
         table_scale = self.config.embedding_lr_scale if has_own_tables(model) else 1.0
         weight_decay = (make.keywords if make else {}).get("weight_decay", self.config.weight_decay)
+        mup_scales = rate_scales(model, roles)
         own_groups: dict[tuple[str, float, float], list[Tensor]] = {}
         for name, param in self.params.items():
             role = roles[param]
-            scale = table_scale if role == "embedding" else 1.0
+            scale = table_scale if role == "embedding" else mup_scales.get(param, 1.0)
             # The decay per step is the same for all: a faster rate does not hasten it.
             decay = 0.0 if role == "gain" else weight_decay / scale
             if make:

@@ -1,17 +1,19 @@
 """`study.json`, and what has become of the runs that it names."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PureWindowsPath
-from statistics import mode
+from statistics import fmean, mode
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
 from ablatory.errors import InputError
 from ablatory.files import checked, read_json
+from ablatory.runs.curves import read_curves
 from ablatory.runs.folder import RunFolder
 from ablatory.runs.measures import Measures, read_measures
 from ablatory.runs.records import FINISHED, Command, Number, Record, Run, Whole
@@ -54,13 +56,16 @@ class Change(Record):
 
 
 class Entry(Record):
-    """One distinct model, on one dataset, at one size."""
+    """One distinct model, on one dataset, at one size and length."""
 
     name: str
     aliases: list[str] = []
     data: str
     size: str | None = None
+    length: Annotated[Number, Field(gt=0)] = 1
     params: Annotated[Whole, Field(gt=0)]
+    matched_params: Annotated[Whole, Field(gt=0)] | None = None
+    """The count that the study matches, where that is not all parameters."""
     ffn_hidden: Whole | None = None
     flops_per_token: Number | None = None
     steps: Whole
@@ -84,6 +89,8 @@ class Entry(Record):
     runs: dict[str, RunPath]
     """For each seed, the run that is compared."""
     speed: Speed | None = None
+    rungs: list["Entry"] = []
+    """A baseline at other lengths, from which `worth` is read."""
 
     def is_called(self, name: str) -> bool:
         return name == self.name or name in self.aliases
@@ -116,10 +123,10 @@ class Study(Record):
     entries: list[Entry] = Field(min_length=1)
 
     def groups(self) -> list[list[Entry]]:
-        """The entries that are compared with each other: those of one dataset and size."""
-        groups: dict[tuple[str, str | None], list[Entry]] = {}
+        """The entries that are compared with each other: those of one dataset, size and length."""
+        groups: dict[tuple[str, str | None, float], list[Entry]] = {}
         for entry in self.entries:
-            groups.setdefault((entry.data, entry.size), []).append(entry)
+            groups.setdefault((entry.data, entry.size, entry.length), []).append(entry)
         return list(groups.values())
 
     @model_validator(mode="after")
@@ -158,6 +165,9 @@ class Outcome:
     trials: list[tuple[Trial, Run]]
     """The tuning runs that have finished."""
     measures: dict[int, Measures] = field(default_factory=dict)
+    rungs: Sequence["Outcome"] = ()
+    late_gain: Callable[[], float | None] = lambda: None
+    """The nats that the second half of training gained, which is about what a doubling gains."""
 
     @classmethod
     def of(
@@ -186,8 +196,24 @@ def read_outcome(folder: Path, entry: Entry, seeds: list[int]) -> Outcome:
     _require_own_runs(folder, entry, {seed: run for seed, run in runs.items() if run})
     trials = ((trial, run) for trial in entry.tuning if (run := finished(trial.run)))
     outcome = Outcome.of(entry, runs, trials)
-    measures = {seed: read_measures(folder / entry.runs[str(seed)]) for seed in outcome.scored}
-    return replace(outcome, measures={seed: own for seed, own in measures.items() if own})
+    paths = {seed: folder / entry.runs[str(seed)] for seed in outcome.scored}
+    return replace(
+        outcome,
+        measures={seed: own for seed, path in paths.items() if (own := read_measures(path))},
+        rungs=[read_outcome(folder, rung, seeds) for rung in entry.rungs],
+        late_gain=partial(_late_gain, list(paths.values())[:3]),
+    )
+
+
+def _late_gain(runs: list[Path]) -> float | None:
+    gains = []
+    for run in runs:
+        sampled, whole = read_curves(run, "curve_loss", "val_loss")
+        curve = sampled or whole
+        if curve and curve[0][0] <= curve[-1][0] / 2:
+            steps, losses = zip(*curve, strict=True)
+            gains.append(np.interp(steps[-1] / 2, steps, losses) - losses[-1])
+    return fmean(gains) if gains and fmean(gains) > 0 else None
 
 
 def _require_own_runs(folder: Path, entry: Entry, runs: dict[int, Run]) -> None:

@@ -1,4 +1,4 @@
-"""From a study's variants to its entries: one per distinct model, dataset and size."""
+"""From a study's variants to its entries: one per distinct model, dataset, size and length."""
 
 import hashlib
 import json
@@ -35,6 +35,10 @@ class Entry:
     matched: dict[str, tuple[int, int]] = field(default_factory=dict)  # before and after, by key
     axes: Sequence[Axis] = ()
     twins: Sequence["Entry"] = ()  # other variants that turned out to be this model
+    matched_params: int | None = None  # where the study matches another count than the total
+    length: float = 1.0
+    decay_follows_length: bool = False  # as weight decay does where it was left to `auto`
+    rungs: Sequence[float] = ()  # multiples of a baseline's length that `worth` is sure to train
 
     @cached_property
     def config(self) -> RunConfig:
@@ -44,6 +48,18 @@ class Entry:
     def changed(self, changes: Settings) -> "Entry":
         settings = merge(self.request.settings, changes)
         return replace(self, request=replace(self.request, settings=settings))
+
+    def longer(self, multiple: float) -> "Entry":
+        """With its whole schedule stretched, so that it ends as a run of that length would."""
+        if multiple == 1:
+            return self
+        optim = self.config.optim
+        changes: Settings = {"train.steps": max(1, round(self.config.steps * multiple))}
+        if self.request.settings.get("optim.decay_steps"):
+            changes["optim.decay_steps"] = max(1, round((optim.decay_steps or 0) * multiple))
+        if self.decay_follows_length:
+            changes["optim.weight_decay"] = float(f"{min(1, optim.weight_decay / multiple):.2g}")
+        return replace(self.changed(changes), length=self.length * multiple, rungs=())
 
     def tuned_to(self, values: Sequence[float]) -> "Entry":
         changes = {axis.key: value for axis, value in zip(self.axes, values, strict=True)}
@@ -71,7 +87,8 @@ class Entry:
 
     @property
     def label(self) -> str:
-        return f"{self.name}, {self.size}" if self.size else self.name
+        length = f"{self.length:g}× length" * (self.length != 1)
+        return ", ".join(filter(None, [self.name, self.size, length]))
 
 
 Group = list[Entry]
@@ -129,6 +146,17 @@ def expand(study: Study, data: Sequence[Data], folder: Path) -> list[Group]:
                 inputs = dataset.fingerprint + (weights(start) if start else "")
                 groups[-1].append(Entry(name, own, label, size, dataset, inputs, request))
     return groups
+
+
+def at_lengths(group: Group, lengths: Sequence[float], rungs: Sequence[float]) -> list[Group]:
+    groups = [[entry.longer(length) for entry in group] for length in sorted(lengths)]
+    if len({baseline.config.steps for baseline, *_ in groups}) < len(groups):
+        raise InputError("Two of the lengths come to the same number of steps. Leave one out.")
+    return [[replace(first, rungs=rungs if rivals else ()), *rivals] for first, *rivals in groups]
+
+
+def with_rungs(entry: Entry) -> list[Entry]:
+    return [entry, *map(entry.longer, entry.rungs)]
 
 
 def without_twins(group: Group) -> Group:

@@ -10,7 +10,7 @@ from ablatory.config.study import Study
 from ablatory.errors import InputError
 from ablatory.model.cost import cost_of
 from ablatory.studies.entries import Entry, Group, blamed_on
-from ablatory.studies.matching import matched_sizes
+from ablatory.studies.matching import COUNTS, matched_sizes
 from ablatory.training.effects import effective_settings, idle_keys, require_effective
 from ablatory.training.sizing import SIZED_KEYS
 
@@ -26,6 +26,7 @@ def match(group: Group, study: Study) -> Group:
 
     def comparable(entry: Entry) -> Entry:
         is_rival, settings = entry is not group[0], entry.request.settings
+        entry = replace(entry, decay_follows_length=settings.get("optim.weight_decay") == "auto")
         entry = entry.changed(
             {key: chosen[key] for key in SIZED_KEYS if settings.get(key) == "auto"}
         )
@@ -40,6 +41,9 @@ def match(group: Group, study: Study) -> Group:
             }
             entry = replace(entry.changed(sizes), matched=matched)
         own = entry.config
+        if study.config.match in ("active", "non_embedding"):
+            count = getattr(cost_of(own.model), COUNTS[study.config.match][0])
+            entry = replace(entry, matched_params=count)
         # In steps, since epochs would come out shorter where text is set aside for tuning.
         steps = own.steps if entry.sets_own_length else max(1, round(tokens / own.tokens_per_step))
         return entry.changed({"train.steps": steps})

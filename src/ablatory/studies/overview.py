@@ -1,19 +1,22 @@
 """The plan in words, before anything trains."""
 
-from ablatory.analysis.wording import matching_changes, unasked_differences
+from ablatory.analysis.wording import COUNTED, compact, passes, matching_changes, unasked_differences
+from ablatory.analysis.worth import FURTHEST
 from ablatory.console import counted, duration, print_table, say, stderr
 from ablatory.runtime.auto import describe_system
 from ablatory.studies.progress import Progress, Trainee
 
 
-def _row(trainee: Trainee) -> list[str]:
+def _row(trainee: Trainee, with_flops: bool) -> list[str]:
     entry, config = trainee.source, trainee.source.config
     return [
         entry.label,
         f"{trainee.entry.params:,}",
+        *[f"{entry.matched_params or 0:,}"] * bool(entry.matched_params),
+        *[compact(trainee.entry.flops_per_token)] * with_flops,
         str(config.model.hidden),
         f"{config.steps:,}",
-        f"{config.steps * config.tokens_per_step / len(entry.dataset.train):.2f}",
+        passes(config.steps * config.tokens_per_step / len(entry.dataset.train)),
         ", ".join(axis.key for axis in entry.axes) or "nothing",
         ", ".join(trainee.entry.aliases),
     ]
@@ -21,24 +24,30 @@ def _row(trainee: Trainee) -> list[str]:
 
 def show_plan(progress: Progress) -> None:
     plan, trainees = progress.plan, [each for group in progress.trainees for each in group]
+    asked = plan.study.config
     by_model: dict[str, list[list[str]]] = {}
     for trainee in trainees:
-        by_model.setdefault(trainee.source.label, []).append(_row(trainee))
+        by_model.setdefault(trainee.source.label, []).append(_row(trainee, asked.equal == "flops"))
     rows = [  # one per model, with a value for each dataset where they differ
         [" / ".join(cell) if len(set(cell)) > 1 else cell[0] for cell in zip(*own, strict=True)]
         for own in by_model.values()
     ]
     say(f"Data: {' / '.join(dict.fromkeys(entry.data for entry in plan.entries))}")
-    header = ["Variant", "Parameters", "FFN", "Steps", "Passes", "Tuned", "Aliases"]
+    costs = [COUNTED.get(asked.match, "").capitalize(), "FLOPs/token" * (asked.equal == "flops")]
+    header = ["Variant", "Parameters", *filter(None, costs), "FFN", "Steps", "Passes", "Tuned", "Aliases"]
     print_table(header, rows, stderr)
     records = [each.entry for each in trainees]
     for sentence in matching_changes(records) + unasked_differences(records, plan.study.baseline):
         say(sentence)
-    cells = sum(1 + len(entry.twins) for entry in plan.entries)
+    variants = counted(len(plan.study.variants), "variant")
+    variants += f" in {len(plan.groups):,} settings" * (len(plan.groups) > 1)
     seeds, first = counted(len(plan.seeds), "seed"), progress.contests[0].stages[0]
     if first < len(plan.seeds):
         seeds = f"{first} seeds, and up to {len(plan.seeds)} where a comparison is undecided"
-    say(f"{counted(cells, 'cell')}: {counted(len(trainees), 'distinct model')}, on {seeds}.")
+    say(f"{variants}: {counted(len(trainees), 'distinct model')}, on {seeds}.")
+    if any(entry.rungs for entry in plan.entries):
+        further = "" if plan.budget_seconds else f", and up to {FURTHEST} times as long if it must"
+        say(f"For worth, the baseline also trains half and twice as long{further}.")
     layout = plan.layout
     groups = f", each with up to {layout.group} models in lockstep" * (layout.group > 1)
     processes = f"{layout.workers} process{'es' * (layout.workers > 1)}{groups}"

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ablatory.analysis.worth import FIRST_RUNGS
 from ablatory.config.code import freeze_code
 from ablatory.config.schema import RunConfig, SystemConfig
 from ablatory.config.study import Study
 from ablatory.errors import InputError
 from ablatory.evaluation.evals import Eval
 from ablatory.files import write_text
-from ablatory.studies.entries import Entry, Group, expand, without_twins
+from ablatory.studies.entries import Entry, Group, at_lengths, expand, without_twins
 from ablatory.studies.fairness import match, require_effects, require_independent_seeds, with_axes
 from ablatory.studies.jobs import Executor
 from ablatory.studies.measuring import read_evals
@@ -64,6 +65,8 @@ def make_plan(
     groups = [[with_axes(frozen(entry), study) for entry in group] for group in groups]
     require_effects([entry for group in groups for entry in group], study)
     groups = [without_twins(match(group, study)) for group in groups]
+    rungs = FIRST_RUNGS if study.config.worth else ()
+    groups = [own for group in groups for own in at_lengths(group, study.config.lengths, rungs)]
 
     evals = read_evals(study, [entry for group in groups for entry in group])
     for name, each in evals.items():  # so that the study's own file can repeat it

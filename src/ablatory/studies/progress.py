@@ -1,25 +1,27 @@
 """A plan under way: the run folder of each trial, and what the policy wants next."""
 
-from collections.abc import Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ablatory.analysis.looks import Looks
+from ablatory.analysis.looks import Looks, STAGES
+from ablatory.analysis.worth import next_rungs, worths
 from ablatory.errors import InputError
 from ablatory.model.cost import cost_of
 from ablatory.privacy import without_folders
 from ablatory.runs import study_records
 from ablatory.runs.records import Run
 from ablatory.runs.study_records import Change, finished_run
-from ablatory.studies.entries import Entry, Group
+from ablatory.studies.entries import Entry, Group, with_rungs
 from ablatory.studies.fairness import unasked
 from ablatory.studies.folders import RunFolders
 from ablatory.studies.jobs import PlannedRun
 from ablatory.studies.plan import Plan
-from ablatory.studies.policy import Contender, Contest, together
+from ablatory.studies.policy import Contender, Contest, Wanted, together
 from ablatory.studies.timing import expected_runs
-from ablatory.studies.tuning import Trial
+from ablatory.studies.tuning import Search, Trial
 
 _IMPOSSIBLE = Run.model_construct(status="diverged")  # tuning went past what a key allows
 
@@ -33,6 +35,8 @@ class Trainee(Contender):
         self.source, self.folders = entry.changed({"train.holdout": holdout}), folders
         self.runs: dict[Trial, PlannedRun] = {}
         self._finished: dict[Trial, Run | None] = {}
+        self.rungs = {m: Trainee(entry.longer(m), group, folders) for m in entry.rungs}
+        self.below: Trainee | None = None  # a smaller model, whose best settings carry over
         config = self.source.config
         cost, tokenizer = cost_of(config.model), entry.dataset.tokenizer
         record = study_records.Entry(
@@ -40,7 +44,9 @@ class Trainee(Contender):
             aliases=[twin.name for twin in entry.twins],
             data=entry.data,
             size=entry.size,
+            length=entry.length,
             params=entry.params,
+            matched_params=entry.matched_params,
             ffn_hidden=config.model.hidden,
             flops_per_token=cost.flops_per_token,
             steps=config.steps,
@@ -57,13 +63,26 @@ class Trainee(Contender):
         if trial not in self._finished:
             label = " at ".join([f"seed {trial.seed}", *(f"{value:g}" for value in trial.values)])
             entry = self.source.tuned_to(trial.values).changed({"train.seed": trial.seed})
-            if trial == next(iter(self.search.trials)) or _is_possible(entry):
+            if not self.runs or _is_possible(entry):
                 self.runs[trial] = self.folders.planned(entry, label)
             else:
                 self._finished[trial] = _IMPOSSIBLE
         if not self._finished.get(trial):
             self._finished[trial] = finished_run(self.runs[trial].path)
         return self._finished[trial]
+
+    def settle(self) -> Iterator[list[Wanted]]:
+        if self.below and not self.search.centre:
+            self.search.centre = yield from self.below.first_centre(self.seeds[: STAGES[0]])
+        yield from super().settle()
+
+    def first_centre(self, seeds: Sequence[int]) -> Generator[list[Wanted], None, list[float]]:
+        """Its own first stage, walked through again. Adding seeds does not move what that found."""
+        search = Search(self.search.axes, self._tuning_loss)
+        if self.below:
+            search.centre = yield from self.below.first_centre(seeds)
+        yield from self.claimed(search.settle(seeds))
+        return search.centre
 
     def runs_left(self, seeds: int) -> int:
         """About how many more it needs to have so many seeds."""
@@ -95,7 +114,18 @@ class Trainee(Contender):
             "tuning_at_edge": search.at_edge,
             "seeds": list(self.seeds),
             "runs": {str(seed): paths[t] for seed, t in search.chosen.items() if t in paths},
+            "rungs": [rung.described() for rung in self.rungs.values() if rung.seeds],
         }
+
+
+def _link_sizes(trainees: list[Trainee]) -> None:
+    """Under muP, tuning starts where that of the next narrower model ended."""
+    narrower: dict[str, Trainee] = {}
+    for trainee in sorted(trainees, key=lambda each: each.source.params):
+        entry = trainee.source
+        if entry.axes and entry.config.model.scaling == "mup":
+            ladder = repr((entry.name, entry.data, entry.length, entry.axes))
+            trainee.below, narrower[ladder] = narrower.get(ladder), trainee
 
 
 def _is_possible(entry: Entry) -> bool:
@@ -132,7 +162,26 @@ class Progress:
             )
             for name, group, trainees in zip(self._names, plan.groups, self.trainees, strict=True)
         ]
-        self.wanted = together(contest.wanted() for contest in self.contests)
+        _link_sizes([each for trainees in self.trainees for each in trainees])
+        self.wanted = together(map(self._wanted, self.contests, self.trainees))
+
+    def _wanted(self, contest: Contest, trainees: list[Trainee]) -> Iterator[list[Wanted]]:
+        """The comparison and then, for `worth`, the baseline at the lengths that it needs."""
+        yield from contest.wanted()
+        baseline, *rivals = trainees
+        while new := [rung for rung in baseline.rungs.values() if not rung.seeds]:
+            for rung in new:
+                rung.seeds = baseline.seeds
+            yield from together(rung.settle() for rung in new)
+            yield from together(rung.look_lower() for rung in new if contest.suspects([rung]))
+            rungs = [rung.outcome() for rung in baseline.rungs.values()]
+            if self.plan.budget_seconds or any(rung.diverged for rung in rungs):
+                return
+            outcomes = [replace(baseline.outcome(), rungs=rungs), *(r.outcome() for r in rivals)]
+            found = worths(outcomes, contest.margin, contest.looks)
+            for multiple in next_rungs(list(found.values()), list(baseline.rungs)):
+                group = [each.source for each in trainees]
+                baseline.rungs[multiple] = Trainee(group[0].longer(multiple), group, baseline.folders)
 
     def pending(self) -> list[PlannedRun]:
         """The runs that the policy is waiting for. None are left when the study is over."""
@@ -152,10 +201,11 @@ class Progress:
     def left(self, at_most: bool = False) -> list[tuple[Entry, int]]:
         """About how many runs each entry needs to finish its stage, or else to reach the last."""
         return [
-            (each.source, each.runs_left(len(self.plan.seeds if more else each.seeds)))
+            (each.source, each.runs_left(len(self.plan.seeds if more else trainee.seeds)))
             for contest, trainees in zip(self.contests, self.trainees, strict=True)
             for more in [at_most and not contest.is_over]
-            for each in trainees
+            for trainee in trainees
+            for each in (trainee, *trainee.rungs.values())
         ]
 
     def work_left(self) -> dict[str, Any]:
@@ -178,8 +228,12 @@ class Progress:
         plan = self.plan
         if not plan.budget_seconds:
             return True
-        own, whole = (plan.timing.work([(e, 1) for e in part]) for part in (group, plan.entries))
-        runs = [(entry, expected_runs(entry, n)) for entry, n in zip(group, seeds, strict=True)]
+        own, whole = (
+            plan.timing.work([(each, 1) for entry in part for each in with_rungs(entry)])
+            for part in (group, plan.entries)
+        )
+        counts = zip(group, seeds, strict=True)
+        runs = [(each, expected_runs(each, n)) for entry, n in counts for each in with_rungs(entry)]
         return (
             plan.timing.work(runs) * whole / own + plan.timing.start_up(plan.entries)
             <= plan.budget_seconds

@@ -9,7 +9,7 @@ from ablatory.config.schema import RunConfig
 from ablatory.console import duration, say
 from ablatory.errors import InputError
 from ablatory.model.cost import cost_of
-from ablatory.studies.entries import Entry, Group
+from ablatory.studies.entries import Entry, Group, with_rungs
 from ablatory.studies.jobs import Executor
 from ablatory.studies.survey import Layout, measure_costs, measure_speeds
 
@@ -124,7 +124,8 @@ class Timing:
         entries = [entry for group in groups for entry in group]
 
         def estimate(share: float) -> float:
-            return self.estimate([(_scaled(e, share), expected_runs(e, seeds)) for e in entries])
+            scaled = (each for entry in entries for each in with_rungs(_scaled(entry, share)))
+            return self.estimate([(entry, expected_runs(entry, seeds)) for entry in scaled])
 
         def fitting_share() -> float:
             share, least = 1.0, FEWEST_STEPS / min(entry.config.steps for entry in entries)

@@ -47,6 +47,8 @@ def _idle_in_model(config: RunConfig) -> Reasons:
         idle["optim.embedding_lr_scale"] = "the embeddings are tied to the output layer"
     if model.positions != "rope" and not classes:
         idle["model.rope_base"] = f"model.positions is {model.positions}"
+    if model.scaling != "mup":
+        idle["model.base_width"] = "model.scaling is not mup"
     if config.train.init_from:
         idle["model.init"] = "the weights come from train.init_from"
     offered = {
