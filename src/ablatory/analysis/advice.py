@@ -73,7 +73,9 @@ def _soonest(
         basis = "by the baseline's runs at other lengths"
     elif gain := outcome.late_gain():
         behind = {v.name: ((v.delta or 0) - (choice.delta or 0)) / gain for v in usable}
-        times = {v.name: (v.seconds or 0) * 2 ** min(behind[v.name], MOST_DOUBLINGS) for v in usable}
+        times = {
+            v.name: (v.seconds or 0) * 2 ** min(behind[v.name], MOST_DOUBLINGS) for v in usable
+        }
         basis = "estimated from the loss curve; worth=true measures it"
     else:  # longer training is not known to close any gap
         times = {each.name: each.seconds or 0 for each in (choice, *leaders)}

@@ -7,8 +7,8 @@ from ablatory.analysis.looks import PLANNED_SHARE
 from ablatory.analysis.results import Group, Results, Variant
 from ablatory.analysis.tallies import variant_tallies
 from ablatory.analysis.trends import will_it_last
-from ablatory.analysis.worth import what_it_is_worth
 from ablatory.analysis.wording import COUNTED, UNITS, listed, title, unasked_differences
+from ablatory.analysis.worth import what_it_is_worth
 from ablatory.console import counted
 
 UNEQUAL_PARAMETERS = 0.02
@@ -77,7 +77,9 @@ def group_answer(group: Group, variants: list[Variant]) -> str:
 
 def study_answer(results: Results) -> str:
     answer = results.groups[0].answer if len(results.groups) == 1 else _across_groups(results)
-    answer = " ".join([answer, *_of_the_leader(results), *unasked_differences(results.variants, results.baseline)])
+    answer = " ".join(
+        [answer, *_of_the_leader(results), *unasked_differences(results.variants, results.baseline)]
+    )
     if results.complete or not results.runs["finished"]:
         return answer
     total = sum(results.runs.values())
@@ -212,14 +214,16 @@ def cautions(results: Results) -> list[str]:
     counts = ([v.matched_params or v.params for v in members] for _, members in results.by_group())
     spread = max(max(own) / min(own) - 1 for own in counts)
     if spread > UNEQUAL_PARAMETERS:
-        kind = COUNTED.get(results.match, "") if results.variants[0].matched_params else ""
+        kind = "Parameter"
+        if results.variants[0].matched_params:
+            kind = f"{COUNTED[results.match].capitalize()} parameter"
         found.append(
-            f"{f'{kind} parameter'.strip().capitalize()} counts differ by up to {spread:.0%}, so a gap may come from size alone."
+            f"{kind} counts differ by up to {spread:.0%}, so a gap may come from size alone."
         )
     if any(_was_raised(group, members) for group, members in results.by_group()):
         found.append(
             "The number of seeds was raised after a first look, which spent most of the 5% chance "
-            "of error, so the intervals are wider than usual. A new study with seeds=auto avoids that."
+            "of error, so the intervals are wider than usual. seeds=auto avoids that."
         )
     passes = max(variant.passes or 0 for variant in results.variants)
     if passes > MANY_PASSES:

@@ -30,7 +30,9 @@ class Ladder:
     @property
     def also_longer(self) -> bool:
         """Whether the sizes train on different numbers of tokens, so that two things change."""
-        return self.axis == "size" and len({rung.baseline.tokens for rung in self.rungs} - {None}) > 1
+        return (
+            self.axis == "size" and len({rung.baseline.tokens for rung in self.rungs} - {None}) > 1
+        )
 
     def climbers(self) -> list[list[Variant]]:
         """Each variant's results along it, if it has two or more."""

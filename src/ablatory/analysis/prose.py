@@ -54,8 +54,10 @@ def methods(study: Study, results: Results) -> str:
     )
     passes = [variant.passes for variant in results.variants if variant.passes]
     versions = wording.pairs(results.versions)
+    named = "" if results.baseline.lower() == "baseline" else f", {results.baseline}"
     sentences = [
-        f"We {subject} the baseline, {results.baseline}" + (f", on {corpora}." if texts else "."),
+        f"We {subject} the baseline{named}"
+        + (f"{',' * bool(named)} on {corpora}." if texts else "."),
         f"The models had {_span([each.params for each in results.variants])} parameters, and were "
         f"trained for {_span([each.steps for each in results.variants])} steps"
         + (f" ({_span(passes)} passes over the training text)." if passes else "."),

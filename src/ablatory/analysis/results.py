@@ -169,7 +169,9 @@ class Variant(Comparison, Setting):
     @property
     def seconds(self) -> float | None:
         """Of one run's training."""
-        return self.tokens / self.tokens_per_second if self.tokens and self.tokens_per_second else None
+        return (
+            self.tokens / self.tokens_per_second if self.tokens and self.tokens_per_second else None
+        )
 
 
 class Contrast(Comparison):
@@ -212,13 +214,12 @@ class PowerLaw(Part):
     r_squared: float
 
 
-class SizeTrend(Part):
-    """One variant across the sizes of one dataset."""
+class SizeTrend(Setting):
+    """One variant across the sizes of one dataset and length."""
 
     name: str
-    data: str
+    size: str | None = None
     metric: Metric
-    length: float = 1
     sizes: list[str | None]
     params: list[int]
     loss: list[float]

@@ -4,9 +4,10 @@ import math
 from itertools import pairwise
 from statistics import correlation, linear_regression
 
-from ablatory.analysis.looks import Looks
+from ablatory.analysis.ladders import Ladder, ladders
 from ablatory.analysis.results import Comparison, Group, PowerLaw, Results, SizeTrend, Variant
-from ablatory.analysis.statistics import ALPHA, BySeed, compare, t_quantile, withhold
+from ablatory.analysis.statistics import ALPHA, compare, t_quantile, withhold
+from ablatory.analysis.trends import is_whole, slopes
 from ablatory.analysis.wording import UNITS, listed
 
 FEWEST_SIZES = 3
@@ -14,45 +15,25 @@ SMALLEST_SPAN = 4
 WORST_R_SQUARED = 0.95
 
 
-def size_trends(variants: list[Variant], groups: list[Group]) -> list[SizeTrend]:
-    ladders: dict[tuple[str, str], dict[str, list[Variant]]] = {}
-    for variant in sorted(variants, key=lambda variant: variant.params):
-        if variant.mean is not None:
-            dataset = ladders.setdefault((variant.data, variant.metric), {})
-            dataset.setdefault(variant.name, []).append(variant)
-    looks = {g.data: Looks({int(n): share for n, share in g.looks.items()}) for g in groups}
-    return [
-        trend
-        for (data, _), dataset in ladders.items()
-        for trend in _trends(list(dataset.values()), looks[data])
-    ]
+def size_trends(settings: list[tuple[Group, list[Variant]]]) -> list[SizeTrend]:
+    return [trend for ladder in ladders(settings, "size") for trend in _trends(ladder)]
 
 
-def _trends(ladders: list[list[Variant]], looks: Looks) -> list[SizeTrend]:
-    ladders = [ladder for ladder in ladders if ladder[0].params < ladder[-1].params]
-    rivals = [ladder for ladder in ladders if ladder[0].verdict != "baseline"]
+def _trends(ladder: Ladder) -> list[SizeTrend]:
+    climbers = ladder.climbers()
+    rivals = [own for own in climbers if own[0].verdict != "baseline"]
+    per_seed = [slopes([math.log2(each.params) for each in own], own) for own in rivals]
     # The margin is a size of gap. It does not apply to a slope, which adds up over doublings.
-    tested = compare([_gap_slopes(ladder) for ladder in rivals], margin=0.0, looks=looks)
-    slopes = {ladder[0].name: slope for ladder, slope in zip(rivals, tested, strict=True)}
-    return [_trend(ladder, slopes.get(ladder[0].name)) for ladder in ladders]
-
-
-def _gap_slopes(ladder: list[Variant]) -> BySeed:
-    """For each seed that finished at every size, the change in the gap per doubling."""
-    doublings = [math.log2(rung.params) for rung in ladder]
-    gaps = [dict(zip(rung.paired_seeds, rung.differences, strict=True)) for rung in ladder]
-    return {
-        seed: linear_regression(doublings, [gap[seed] for gap in gaps]).slope
-        for seed in gaps[0]
-        if all(seed in gap for gap in gaps)
-    }
+    tested = compare(per_seed, margin=0.0, looks=ladder.looks)
+    by_name = {own[0].name: slope for own, slope in zip(rivals, tested, strict=True)}
+    return [_trend(own, by_name.get(own[0].name)) for own in climbers]
 
 
 def _trend(ladder: list[Variant], slope: Comparison | None) -> SizeTrend:
     params = [rung.params for rung in ladder]
     losses = [rung.mean for rung in ladder if rung.mean is not None]
     diverged = any(rung.diverged_seeds for rung in ladder)
-    if slope and (diverged or any(r.pending_seeds or r.paired_seeds != r.seeds for r in ladder)):
+    if slope and not is_whole(ladder):
         withhold(slope, "some runs diverged or are unfinished")
     fit = "runs diverged" if diverged else fit_power_law(params, losses)
     if ladder[0].metric == "val_loss" and len({rung.tokenizer for rung in ladder}) > 1:
@@ -61,6 +42,7 @@ def _trend(ladder: list[Variant], slope: Comparison | None) -> SizeTrend:
         name=ladder[0].name,
         data=ladder[0].data,
         metric=ladder[0].metric,
+        length=ladder[0].length,
         sizes=[rung.size for rung in ladder],
         params=params,
         loss=losses,
@@ -99,7 +81,7 @@ def sizes_answer(results: Results) -> str:
     trends = [(each, slope) for each in results.size_trends if (slope := each.gap_per_doubling)]
     if not trends:
         return "No variant has been compared with the baseline at two sizes."
-    several = len({trend.data for trend, _ in trends}) > 1
+    several = len({trend.name for trend, _ in trends}) < len(trends)
     sentences = []
     for verdict, words in (
         ("better", ("gains", "gain")),
@@ -115,10 +97,12 @@ def sizes_answer(results: Results) -> str:
         sentences.append(
             f"{listed(names)} {words[len(names) > 1]} on {results.baseline} as the model grows, by "
             f"{span} {UNITS[found[0][0].metric]} each time its parameters double"
-            + (f" (in {len(found)} of {possible} cases over the datasets)." if several else ".")
+            + (f" (in {len(found)} of {possible} cases)." if several else ".")
         )
     if not sentences:
         return f"No difference from {results.baseline} is shown to change with the model's size."
     if any(slope.verdict not in ("better", "worse") for _, slope in trends):
         sentences.append("No other difference is shown to change with size.")
+    if any(trend.also_longer for trend in results.trends):
+        sentences.append("The sizes also train for different lengths, which may be the cause.")
     return " ".join(sentences)

@@ -7,8 +7,8 @@ from ablatory.analysis.ranking import looks_of, rank_group
 from ablatory.analysis.results import Results
 from ablatory.analysis.sizes import size_trends
 from ablatory.analysis.trends import trends
-from ablatory.analysis.worth import add_worth, what_it_is_worth
 from ablatory.analysis.wording import matching_changes
+from ablatory.analysis.worth import add_worth, what_it_is_worth
 from ablatory.privacy import without_folders
 from ablatory.runs.study_records import Outcome, Study
 
@@ -40,10 +40,16 @@ def analyse(study: Study, outcomes_by_group: list[list[Outcome]]) -> Results:
     )
     for (group, members), outcomes in zip(results.by_group(), outcomes_by_group, strict=True):
         group.answer = group_answer(group, members)
-        said = (say(each) for each in members for say in (what_it_is_worth, where_the_gap_is, on_the_evals))
+        said = (
+            say(each)
+            for each in members
+            for say in (what_it_is_worth, where_the_gap_is, on_the_evals)
+        )
         group.findings = list(filter(None, said))
         results.advice += advise(group, members, outcomes)
     results.trends = trends(results)
     results.answer = study_answer(results)
+    for group in results.groups:
+        group.findings = [each for each in group.findings if each not in results.answer]
     results.cautions = cautions(results)
     return results

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from itertools import pairwise
 from statistics import linear_regression
 
 from ablatory.analysis.families import compare_together
@@ -26,7 +27,9 @@ def slopes(doublings: list[float], climber: list[Variant]) -> dict[int, float]:
 
 
 def is_whole(climber: list[Variant]) -> bool:
-    return not any(v.diverged_seeds or v.pending_seeds or v.paired_seeds != v.seeds for v in climber)
+    return not any(
+        v.diverged_seeds or v.pending_seeds or v.paired_seeds != v.seeds for v in climber
+    )
 
 
 def trends(results: Results) -> list[Trend]:
@@ -81,12 +84,16 @@ def forecast(climber: list[Variant]) -> Forecast | None:
     if len({each.params for each in climber}) < max(FORECAST_FROM, len(climber)) or not last.ci:
         return None
     gaps = [each.delta or 0 for each in climber]
-    drift = max(abs(b - a) for a, b in zip(gaps, gaps[1:], strict=False))
+    drift = max(abs(b - a) for a, b in pairwise(gaps))
     return Forecast(
         params=round(last.params**2 / below.params),
         delta=gaps[-1],
         ci=[last.ci[0] - drift, last.ci[1] + drift],
     )
+
+
+def forecast_in_words(ahead: Forecast) -> str:
+    return f"{gap(ahead.delta)} {interval(ahead.ci)} at {compact(ahead.params)} parameters"
 
 
 def will_it_last(results: Results, name: str) -> list[str]:
@@ -103,7 +110,11 @@ def _along(found: list[Trend], results: Results) -> str:
     if any(each.also_longer for each in found):
         axis = "as size and training length change together"
     signs = {max(each.gaps, key=abs) < 0 for each in found}
-    noun = "gap" if len(signs) > 1 or trend.direction == "reverses" else ("deficit", "gain")[True in signs]
+    noun = (
+        "gap"
+        if len(signs) > 1 or trend.direction == "reverses"
+        else ("deficit", "gain")[True in signs]
+    )
     subject = f"{noun} of {trend.name}"
     if len(found) > 1:
         counts = Counter(each.direction for each in found).most_common()
@@ -116,7 +127,7 @@ def _along(found: list[Trend], results: Results) -> str:
         claim = f"It is unclear whether the {subject} grows, holds or fades {axis}"
     sentence = f"{claim}: in {unit}, the difference is {ends}."
     if ahead := trend.forecast:
-        sentence += f" At {compact(ahead.params)} parameters, expect about {gap(ahead.delta)} {interval(ahead.ci)}."
+        sentence += f" The forecast is {forecast_in_words(ahead)}."
     return sentence
 
 
@@ -130,10 +141,11 @@ def _across_texts(settings: list[Variant]) -> list[str]:
     subject = f"The gain of {settings[0].name} holds on"
     if not lacking:
         return [f"{subject} {'both' if len(verdicts) == 2 else f'all {len(verdicts)}'} texts."]
+    held = len(verdicts) - len(lacking)
     words = {"worse": "reverses", "same": "fades", "unclear": "is undecided"}
     others = [
         f"{word} on {listed(texts)}"
         for verdict, word in words.items()
         if (texts := [data for data in lacking if lacking[data] == verdict])
     ]
-    return [f"{subject} {len(verdicts) - len(lacking)} of {len(verdicts)} texts, and {' and '.join(others)}."]
+    return [f"{subject} {held} of {len(verdicts)} texts, and {' and '.join(others)}."]

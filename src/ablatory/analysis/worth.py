@@ -71,7 +71,8 @@ def _residuals(
     """On each seed, the variant against the baseline at the length that matches it."""
     weights = [np.interp(at, list(ladder), row) for row in np.eye(len(ladder))]
     return {
-        seed: own[seed] - sum(w * rung[seed] for w, rung in zip(weights, ladder.values(), strict=True))
+        seed: own[seed]
+        - sum(w * rung[seed] for w, rung in zip(weights, ladder.values(), strict=True))
         for seed in seeds
     }
 
@@ -131,7 +132,9 @@ def next_rungs(found: Sequence[Worth], rungs: Sequence[float]) -> list[float]:
     return sorted(each for each in wanted if 1 / FURTHEST <= each <= FURTHEST)
 
 
-def add_worth(variants: list[Variant], outcomes: list[Outcome], margin: float, looks: Looks) -> None:
+def add_worth(
+    variants: list[Variant], outcomes: list[Outcome], margin: float, looks: Looks
+) -> None:
     baseline = next(each for each in variants if each.verdict == "baseline")
     in_order = sorted(outcomes, key=lambda each: each.entry.name != baseline.name)
     found = worths(in_order, margin, looks)
@@ -140,7 +143,9 @@ def add_worth(variants: list[Variant], outcomes: list[Outcome], margin: float, l
         if worth and worth.tokens and variant.seconds and baseline.seconds:
             ratio = baseline.seconds / variant.seconds
             worth.seconds = worth.tokens * ratio
-            worth.seconds_ci = worth.ci and [None if end is None else end * ratio for end in worth.ci]
+            worth.seconds_ci = worth.ci and [
+                None if end is None else end * ratio for end in worth.ci
+            ]
 
 
 def times(value: float | None, ci: Sequence[float | None] | None) -> str:
@@ -154,7 +159,10 @@ def what_it_is_worth(variant: Variant) -> str:
     if worth.tokens is None:
         lead = "To reach the loss of" if worth.lies_past else "No worth can be given for"
         return f"{lead} {variant.name}{',' if worth.lies_past else ':'} {worth.reason}."
-    sentence = f"To reach the loss of {variant.name}, the baseline needs {times(worth.tokens, worth.ci)} the tokens"
+    needs = times(worth.tokens, worth.ci)
+    sentence = f"To reach the loss of {variant.name}, the baseline needs {needs} the tokens"
     if worth.seconds:
-        sentence += f", which take {times(worth.seconds, worth.seconds_ci)} as long as {variant.name} does"
+        sentence += (
+            f", which take {times(worth.seconds, worth.seconds_ci)} as long as {variant.name} does"
+        )
     return sentence + "."

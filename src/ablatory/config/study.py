@@ -56,7 +56,9 @@ class StudyConfig(Section):
     """In place of `variants`: a list of values per run key. Every combination is a variant."""
     sizes: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Each size's name and its run settings. The comparison is repeated at each."""
-    lengths: list[Annotated[float, Field(ge=0.01, le=1000)]] = Field(default=[1], min_length=1, max_length=16)
+    lengths: list[Annotated[float, Field(ge=0.01, le=1000)]] = Field(
+        default=[1], min_length=1, max_length=16
+    )
     """Multiples of the training length. The comparison is repeated at each."""
     baseline: str | None = None
     """The variant that the others are compared with. Unset: the first."""

@@ -53,20 +53,24 @@ def check_coordinates(config: RunConfig, feed: Feed, plot: Path) -> dict[str, An
     measured = [_sizes(_at_width(config, width), feed) for width in widths]
     sizes = {layer: [each[layer] for each in measured] for layer in measured[0]}
     powers = {layer: _power(widths, own) for layer, own in sizes.items()}
-    worst = max(powers, key=lambda layer: max(powers[layer] - MOST_GROWTH, -powers[layer] - MOST_SHRINKING))
+    worst = max(
+        powers, key=lambda layer: max(powers[layer] - MOST_GROWTH, -powers[layer] - MOST_SHRINKING)
+    )
     colours = list(COLOURS)[list(COLOURS).index("blue") :]
     shown = list(sizes)[::-1][:: -(-len(sizes) // len(colours))][::-1]
     series = [
         Series(layer, list(zip(widths, map(_log2, sizes[layer]), strict=True)), colour, "o")
         for layer, colour in zip(shown, colours, strict=False)
     ]
-    write_picture(plot, Plot("width", f"log2 of the typical output after {STEPS} steps", series, log_x=True))
+    write_picture(
+        plot, Plot("width", f"log2 of the typical output after {STEPS} steps", series, log_x=True)
+    )
     return {
         "name": "coordinates",
         "passed": -MOST_SHRINKING <= powers[worst] <= MOST_GROWTH,
         "value": powers[worst],
-        "detail": f"from width {widths[0]} to {widths[-1]}, the size of {worst} goes as width to the "
-        f"power {powers[worst]:+.2f}; -{MOST_SHRINKING} to +{MOST_GROWTH} passes. The plot is {plot}",
+        "detail": f"the size of {worst} goes as the width to the power {powers[worst]:+.2f}, where "
+        f"-{MOST_SHRINKING} to +{MOST_GROWTH} passes; the plot is {plot}",
         "widths": widths,
         "sizes": sizes,
         "plot": str(plot),

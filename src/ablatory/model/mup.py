@@ -18,7 +18,9 @@ def logit_factors(model: Model, roles: dict[Tensor, Role]) -> list[Tensor]:
     tables = [each.weight for each in model.modules() if isinstance(each, nn.Embedding)]
     if not any(roles.get(table) == "output" for table in tables):
         return [parameter for parameter, role in roles.items() if role == "output"]
-    if gains := [p for m in model.modules() if isinstance(m, GPT) for p in m.final_norm.parameters()]:
+    if gains := [
+        p for m in model.modules() if isinstance(m, GPT) for p in m.final_norm.parameters()
+    ]:
         return gains
     raise InputError(
         "model.scaling=mup cannot scale this model's logits, since its output layer is its "

@@ -35,6 +35,7 @@ def _csv_row(variant: Variant, tied: bool) -> dict[str, Any]:
         **variant.model_dump(include={"p", "verdict", "reason", "seeds_needed"}),
         "tied_with_best": tied,
         **variant.model_dump(include={"tokens_per_second", "peak_memory_bytes"}),
+        **variant.model_dump(include={"length", "matched_params", "flops_per_token"}),
     }
 
 
@@ -83,6 +84,7 @@ def to_markdown(results: Results, methods: str, sizes_answer: str) -> str:
     for group, variants in results.by_group():
         blocks.append(f"## {_escaped(wording.title(group))}")
         blocks.append(_escaped(group.answer) * (len(results.groups) > 1))
+        blocks += map(_escaped, group.findings)
         for table in (tables.ranking(group, variants), *tables.details(group, variants, results)):
             blocks += _section("###", table)
     if trends := _section("###", tables.sizes(results)):

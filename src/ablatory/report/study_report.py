@@ -30,8 +30,8 @@ def write_study_report(folder: Path, private: bool) -> StudyResult:
     study, outcomes, results = read_all(folder, private)
     sections = study_charts(folder, outcomes, results)
     runs = [
-        {"name": entry.name, "data": entry.data, "size": entry.size, "seed": int(seed)}
-        | {"folder": folder.resolve() / path}
+        entry.model_dump(include={"name", "data", "size", "length"})
+        | {"seed": int(seed), "folder": folder.resolve() / path}
         for entry in study.entries
         for seed, path in entry.runs.items()
     ]

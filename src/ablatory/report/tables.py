@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ablatory.analysis import wording
+from ablatory.analysis import sheets, wording
 from ablatory.analysis.results import Comparison, Group, Results, Variant
 from ablatory.analysis.tallies import Tally, contrast_tallies, variant_tallies
 from ablatory.analysis.wording import gap, number
 from ablatory.console import printable
 
 Rows = Iterator[dict[str, str]]
-_NUMBER = re.compile(r"([-+<=\[\]\d., ]|e[-+]|of|[MG]B)*")
+_NUMBER = re.compile(r"([-+<=\[\]\d., ]|e[-+]|of|[MG]B|(?<=\d)[KMBT])*")
 
 
 def one_line(text: str) -> str:
@@ -84,10 +84,12 @@ def costs(variants: list[Variant]) -> Table:
         {
             "variant": variant.name,
             "params": f"{variant.params:,}",
+            "matched": number(variant.matched_params, ","),
+            "FLOPs/token": wording.compact(variant.flops_per_token),
             "lr": number(variant.lr, ".3g"),
             **{key.removeprefix("optim."): f"{value:.3g}" for key, value in variant.tuned.items()},
             "steps": f"{variant.steps:,}",
-            "passes": number(variant.passes, ".2f"),
+            "passes": wording.passes(variant.passes),
             "train loss": number(wording.mean_of(variant.train_loss)),
             "tokens/s": number(variant.tokens_per_second, ",.0f"),
             "memory": wording.memory(variant.peak_memory_bytes),
@@ -115,7 +117,7 @@ def definitions(results: Results) -> Table:
 
 def _advice(group: Group, results: Results) -> Rows:
     for row in results.advice:
-        if (row.data, row.size) == (group.data, group.size):
+        if row.is_at(group):
             yield {"situation": row.situation, "use": row.use, "why": row.why}
 
 
@@ -160,6 +162,7 @@ def details(group: Group, variants: list[Variant], results: Results) -> list[Tab
     found = [
         Table("What to use", _advice(group, results)),
         costs(variants),
+        *(Table(*sheet) for sheet in sheets.measure_sheets(variants)),
         Table("Which factors matter", _effects(group), factors),
         Table("Does the gap hold across documents?", _documents(variants), documents),
         Table("Held-out loss of every run", _runs(variants)),
@@ -199,6 +202,7 @@ def overall(results: Results) -> list[Table]:
     found = [
         Table("Variants over all settings", _counts("variant", variant_tallies(results)), variants),
         Table("Factors over all settings", _counts("contrast", contrast_tallies(results)), factors),
+        Table(*sheets.trends_sheet(results)),
         Table("What to use", choices, luck),
     ]
     return list(filter(None, found)) if len(results.groups) > 1 else []
@@ -213,7 +217,7 @@ def sizes(results: Results) -> Table:
         if fit := trend.fit:
             reach = fit.exponent_ci[1] - fit.exponent
             law = f"{fit.scale:.3g} × N^-({fit.exponent:.4f} ± {reach:.4f})"
-        row = {"data": trend.data, "variant": trend.name}
+        row = {"data": wording.title(trend), "variant": trend.name}
         row["trend"] = directions.get(slope.verdict, slope.verdict)
         row |= _evidence(slope, "gap per doubling")
         rows.append(row | {"power law": law, "note": slope.reason or ""})

@@ -6,6 +6,7 @@ from typing import Any
 from ablatory.analysis import wording
 from ablatory.analysis.lab_answer import lab_answer
 from ablatory.analysis.results import Results
+from ablatory.analysis.sheets import evals_sheet
 from ablatory.console import print_table, printable, stdout
 from ablatory.report import tables
 from ablatory.report.lab_report import ledger
@@ -40,8 +41,9 @@ def print_results(content: dict[str, Any]) -> None:
                 _print_titled(table, f": {wording.title(group)}" * several)
             if findings := [f"{' × '.join(e.factors)}: {e.matters}" for e in group.effects]:
                 _print(f"Does it matter? {'; '.join(findings)}.")
-            if several:
-                _print(group.answer)
+            _print_titled(tables.Table(*evals_sheet(variants)))
+            for line in [group.answer] * several + group.findings:
+                _print(line)
         _print_titled(tables.sizes(results))
     for table in tables.overall(results):
         _print_titled(table)

@@ -1,6 +1,12 @@
 """The plan in words, before anything trains."""
 
-from ablatory.analysis.wording import COUNTED, compact, passes, matching_changes, unasked_differences
+from ablatory.analysis.wording import (
+    COUNTED,
+    compact,
+    matching_changes,
+    passes,
+    unasked_differences,
+)
 from ablatory.analysis.worth import FURTHEST
 from ablatory.console import counted, duration, print_table, say, stderr
 from ablatory.runtime.auto import describe_system
@@ -34,7 +40,16 @@ def show_plan(progress: Progress) -> None:
     ]
     say(f"Data: {' / '.join(dict.fromkeys(entry.data for entry in plan.entries))}")
     costs = [COUNTED.get(asked.match, "").capitalize(), "FLOPs/token" * (asked.equal == "flops")]
-    header = ["Variant", "Parameters", *filter(None, costs), "FFN", "Steps", "Passes", "Tuned", "Aliases"]
+    header = [
+        "Variant",
+        "Parameters",
+        *filter(None, costs),
+        "FFN",
+        "Steps",
+        "Passes",
+        "Tuned",
+        "Aliases",
+    ]
     print_table(header, rows, stderr)
     records = [each.entry for each in trainees]
     for sentence in matching_changes(records) + unasked_differences(records, plan.study.baseline):

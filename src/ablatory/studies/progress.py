@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ablatory.analysis.looks import Looks, STAGES
+from ablatory.analysis.looks import STAGES, Looks
 from ablatory.analysis.worth import next_rungs, worths
 from ablatory.errors import InputError
 from ablatory.model.cost import cost_of
@@ -181,7 +181,9 @@ class Progress:
             found = worths(outcomes, contest.margin, contest.looks)
             for multiple in next_rungs(list(found.values()), list(baseline.rungs)):
                 group = [each.source for each in trainees]
-                baseline.rungs[multiple] = Trainee(group[0].longer(multiple), group, baseline.folders)
+                baseline.rungs[multiple] = Trainee(
+                    group[0].longer(multiple), group, baseline.folders
+                )
 
     def pending(self) -> list[PlannedRun]:
         """The runs that the policy is waiting for. None are left when the study is over."""

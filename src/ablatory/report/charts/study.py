@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ablatory.analysis import wording
@@ -70,8 +71,9 @@ def differences(results: Results) -> Forest:
         if places and not any(v.verdict == "baseline" and v.diverged_seeds for v in variants):
             variants = [each for each in variants if each.verdict != "baseline"]
         variants = sorted(variants, key=lambda each: places.get(each.name, len(places)))
+    rung = partial(wording.rung, always=len({group.length for group in results.groups}) > 1)
     estimates = [
-        Estimate(v.name, v.verdict, v.delta, v.ci, v.differences, status(v), v.data, v.size or "")
+        Estimate(v.name, v.verdict, v.delta, v.ci, v.differences, status(v), v.data, rung(v))
         for v in variants
     ]
     sampled = "sampled " * any(variant.val_sampled for variant in variants)
@@ -82,13 +84,14 @@ def differences(results: Results) -> Forest:
 
 def _sizes(results: Results, looks: Looks) -> dict[str, Plot]:
     """Two charts for each dataset that was trained at several sizes. All gaps share one scale."""
-    variants = {(each.data, each.size, each.name): each for each in results.variants}
+    variants = {(v.data, v.length, v.name, v.size): v for v in results.variants}
     datasets: dict[tuple[str, str], tuple[list[Series], list[Series]]] = {}
     for trend in results.size_trends:
-        gaps, losses = datasets.setdefault((trend.data, wording.UNITS[trend.metric]), ([], []))
+        own, data = (trend.data, trend.length, trend.name), wording.title(trend)
+        gaps, losses = datasets.setdefault((data, wording.UNITS[trend.metric]), ([], []))
         look = replace(looks[trend.name], mark=looks[trend.name].mark or ".")
         losses.append(replace(look, points=list(zip(trend.params, trend.loss, strict=True))))
-        ladder = [v for s in trend.sizes if (v := variants[trend.data, s, trend.name]).differences]
+        ladder = [v for s in trend.sizes if (v := variants[*own, s]).differences]
         points = [(each.params, each.delta or 0) for each in ladder]
         spread = [each.ci or [each.delta or 0] * 2 for each in ladder]
         gaps.append(replace(look, points=points, spread=spread))
