@@ -229,6 +229,8 @@ def test_sizes_and_datasets_are_compared_apart_and_then_traced(make_study):
     assert results["answer"] == (
         "new beats base in 3 of 6 settings of dataset and size, by 0.0200 to 0.0800 nats; "
         "new is worse in 3."
+        " With the model's size, the gap of new grows in 2 of 2 cases."
+        " The gain of new holds on 1 of 2 texts, and reverses on code."
     )
     trends = {(each["data"], each["name"]): each for each in results["size_trends"]}
     assert trends["prose", "base"]["fit"]["exponent"] == pytest.approx(0.05)

@@ -17,7 +17,7 @@ from ablatory.analysis.results import (
     Variant,
 )
 from ablatory.analysis.statistics import Score, paired_differences
-from ablatory.analysis.wording import gap, listed
+from ablatory.analysis.wording import gap, listed, part_name
 from ablatory.runs.measures import Totals
 from ablatory.runs.study_records import Eval, Outcome
 
@@ -128,12 +128,6 @@ def _labels(task: Eval, group: Group, margin: float) -> dict[str, float]:
     if task.kind != "text":
         return {"loss": margin, "accuracy": ACCURACY_MARGIN}
     return {"loss" if group.metric == "val_loss" else "bits_per_byte": group.margin}
-
-
-def part_name(kind: str, label: str) -> str:
-    if kind == "position":
-        return f"position{'s' * ('-' in label)} {label}"
-    return "tokens that are not recalled" if label == "other" else f"{label} tokens"
 
 
 def where_the_gap_is(variant: Variant) -> str:

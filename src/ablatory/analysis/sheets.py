@@ -3,11 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ablatory.analysis.measures import KINDS, part_name
 from ablatory.analysis.results import Comparison, Results, Variant
-from ablatory.analysis.trends import forecast_in_words
-from ablatory.analysis.wording import gap, interval, number
-from ablatory.analysis.worth import times
+from ablatory.analysis.wording import forecast_in_words, gap, interval, number, part_name, times
 
 Rows = Iterator[dict[str, str]]
 _TOGETHER = "The intervals are wide enough to hold all at once."
@@ -37,8 +34,8 @@ def _worth(variants: list[Variant]) -> Rows:
 
 def _breakdown(variants: list[Variant]) -> Rows:
     for variant in variants:
-        for kind in KINDS if variant.verdict != "baseline" else ():
-            for row in variant.breakdown.get(kind, []):
+        for kind, rows in variant.breakdown.items() if variant.verdict != "baseline" else ():
+            for row in rows:
                 part = {"part": part_name(kind, row.label), "tokens": f"{row.tokens:,}"}
                 yield {"variant": variant.name, **part, **_judgement(row)}
 

@@ -9,7 +9,7 @@ from ablatory.analysis.families import compare_together
 from ablatory.analysis.ladders import Axis, Ladder, ladders
 from ablatory.analysis.results import Comparison, Direction, Forecast, Results, Trend, Variant
 from ablatory.analysis.statistics import withhold
-from ablatory.analysis.wording import UNITS, compact, gap, interval, listed, rung
+from ablatory.analysis.wording import UNITS, forecast_in_words, gap, listed, rung
 
 HOLDS_WITHIN = 0.2  # of the gap at the start
 FORECAST_FROM = 3  # sizes
@@ -90,10 +90,6 @@ def forecast(climber: list[Variant]) -> Forecast | None:
         delta=gaps[-1],
         ci=[last.ci[0] - drift, last.ci[1] + drift],
     )
-
-
-def forecast_in_words(ahead: Forecast) -> str:
-    return f"{gap(ahead.delta)} {interval(ahead.ci)} at {compact(ahead.params)} parameters"
 
 
 def will_it_last(results: Results, name: str) -> list[str]:

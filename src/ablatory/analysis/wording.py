@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from statistics import fmean
 
-from ablatory.analysis.results import Comparison, Metric, Results, Setting, Variant
+from ablatory.analysis.results import Comparison, Forecast, Metric, Results, Setting, Variant
 from ablatory.console import counted
 from ablatory.runs.study_records import Entry
 
@@ -81,6 +81,21 @@ def rung(setting: Setting, always: bool = False) -> str:
 
 def title(setting: Setting) -> str:
     return ", ".join(filter(None, [setting.data, rung(setting)]))
+
+
+def times(value: float | None, ci: Sequence[float | None] | None) -> str:
+    ends = ", ".join("more" if end is None else f"{end:.2f}" for end in ci or ())
+    return "" if value is None else f"{value:.2f}×" + f" [{ends}]" * bool(ci)
+
+
+def forecast_in_words(ahead: Forecast) -> str:
+    return f"{gap(ahead.delta)} {interval(ahead.ci)} at {compact(ahead.params)} parameters"
+
+
+def part_name(kind: str, label: str) -> str:
+    if kind == "position":
+        return f"position{'s' * ('-' in label)} {label}"
+    return "tokens that are not recalled" if label == "other" else f"{label} tokens"
 
 
 def remark(comparison: Comparison) -> str:

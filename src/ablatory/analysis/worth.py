@@ -18,6 +18,7 @@ from ablatory.analysis.ranking import can_be_decided
 from ablatory.analysis.results import Comparison, Metric, Variant, Worth
 from ablatory.analysis.scores import common_metric, scores, units_per_nat
 from ablatory.analysis.statistics import Score
+from ablatory.analysis.wording import times
 from ablatory.runs.study_records import Outcome
 
 FIRST_RUNGS = (0.5, 2.0)
@@ -146,11 +147,6 @@ def add_worth(
             worth.seconds_ci = worth.ci and [
                 None if end is None else end * ratio for end in worth.ci
             ]
-
-
-def times(value: float | None, ci: Sequence[float | None] | None) -> str:
-    ends = ", ".join("more" if end is None else f"{end:.2f}" for end in ci or ())
-    return "" if value is None else f"{value:.2f}×" + f" [{ends}]" * bool(ci)
 
 
 def what_it_is_worth(variant: Variant) -> str:
