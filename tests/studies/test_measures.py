@@ -3,11 +3,17 @@ import shutil
 
 import numpy as np
 import pytest
+import yaml
 
 import ablatory
 from ablatory import InputError
 from ablatory.analysis.families import compare_together
 from ablatory.analysis.looks import Looks
+from ablatory.config.study import Study
+from ablatory.runs.records import Run
+from ablatory.studies.local import LocalExecutor
+from ablatory.studies.plan import make_plan
+from ablatory.studies.progress import Progress
 
 PAIRS = [
     {"sentence_good": f"The {noun} is returned.", "sentence_bad": f"The {noun} returned is."}
@@ -110,3 +116,43 @@ def test_nine_figures_without_an_effect_are_all_covered_in_95_of_100_studies():
         nulls = [dict(enumerate(random.normal(size=5))) for _ in range(9)]
         misses += any(c.ci[0] > 0 or c.ci[1] < 0 for c in compare_together(nulls, [0] * 9, looks))
     assert 5 <= misses <= 25  # uncorrected intervals would miss in about 110
+
+
+def test_a_length_stretches_the_whole_schedule_and_keeps_the_usual_runs(
+    finished, small_dataset, tmp_path
+):
+    out = shutil.copytree(finished[0], tmp_path / "out")
+    results = ablatory.study(
+        STUDY | {"lengths": [2, 1], "worth": True}, data=small_dataset, out=out
+    )
+    assert {(each["length"], each["steps"]) for each in results["variants"]} == {(1, 8), (2, 16)}
+    configs = [yaml.safe_load(file.read_text()) for file in out.glob("runs/*/config.yaml")]
+    assert all(each["optim"]["decay_steps"] == each["train"]["steps"] for each in configs)
+    # What `worth` needs at twice the length is what `lengths` has trained.
+    assert [each["train"]["steps"] for each in configs].count(16) == 4
+    assert all(bool(v["worth"]) == (v["name"] == "rope") for v in results["variants"])
+    assert [trend["axis"] for trend in results["trends"]] == ["length"]
+
+
+def test_under_mup_a_wider_model_starts_its_tuning_from_the_narrower(small_dataset, tmp_path):
+
+    def tuned(scaling):
+        """Each size's runs and rate, where the loss is a bowl around a rate of 0.05."""
+        sizes = {str(width): {"model.width": width} for width in (32, 16)}
+        spec = STUDY | {"variants": {"a": {}}, "sizes": sizes, "seeds": 3, "tune": "auto"}
+        study = Study(spec, [f"model.scaling={scaling}"])
+        progress = Progress(
+            make_plan(study, [small_dataset], tmp_path, LocalExecutor(1), {}), tmp_path, {}
+        )
+        for (trainee,) in progress.trainees:
+            trainee.result = lambda trial: Run.model_construct(
+                status="completed", val_loss=3 + 0.02 * np.log2(trial.values[0] / 0.05) ** 2
+            )
+        assert not progress.pending()
+        return [
+            (len(t.search.trials), t.search.recommended()["optim.lr"]) for (t,) in progress.trainees
+        ]
+
+    (wide_runs, wide_rate), (narrow_runs, _) = tuned("mup")
+    assert wide_runs <= 8 < narrow_runs == tuned("standard")[0][0]
+    assert wide_rate == pytest.approx(0.05, rel=0.2)
