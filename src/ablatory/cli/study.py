@@ -17,11 +17,11 @@ def study(
             autocompletion=preset_names("study"),
         ),
     ],
-    data: Annotated[
-        list[str],
-        typer.Option("--data", help="A dataset, or documents. Repeat it for each domain."),
-    ],
     out: Out,
+    data: Annotated[
+        list[str] | None,
+        typer.Option("--data", help="A dataset, or documents. Repeat it for each domain."),
+    ] = None,
     overrides: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="Such as seeds=3 or train.epochs=2."),
@@ -39,7 +39,13 @@ def study(
     from ablatory.studies import running
 
     results = running.study(
-        config, data=data, out=out, overrides=overrides, plan=plan, budget=budget, executor=executor
+        config,
+        data=data or (),
+        out=out,
+        overrides=overrides,
+        plan=plan,
+        budget=budget,
+        executor=executor,
     )
     if json:
         print_json(results)
@@ -55,8 +61,12 @@ def study(
 
 
 def demo(
-    docs: Annotated[
-        str | None, typer.Argument(help="Your documents. Python's own documentation by default.")
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[DOCS] [KEY=VALUE]...",
+            help="Your documents (Python's own documentation by default), then settings.",
+        ),
     ] = None,
     out: Out = Path("demo"),
     json: JsonFlag = False,
@@ -66,12 +76,15 @@ def demo(
 
     from ablatory.console import say
     from ablatory.data.demo_text import write_python_documentation
-    from ablatory.files import writing
+    from ablatory.files import user_path, writing
 
+    overrides = list(arguments or [])
+    names_docs = overrides and ("=" not in overrides[0] or user_path(overrides[0]).exists())
+    docs = overrides.pop(0) if names_docs else None
     with tempfile.TemporaryDirectory() as scratch:
         if not docs:
             say("Collecting the documentation that ships with Python.")
             docs = str(Path(scratch) / "python-docs")
             with writing(Path(docs)):
                 write_python_documentation(Path(docs))
-        study("ffn-quick", [docs], out, json=json)
+        study("ffn-quick", out, [docs], overrides, json=json)

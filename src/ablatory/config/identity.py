@@ -29,6 +29,7 @@ LATER_KEYS = {
     **{f"model.{key}": ModelConfig.model_fields[key].default for key in IDEA_KEYS},
     "model.scaling": "standard",
     "model.base_width": 128,
+    "train.scored_from": 0,
     "train.loss": "cross_entropy",
     "train.held_out_part": "all",
 }

@@ -300,6 +300,8 @@ class TrainConfig(Section):
     loss: Annotated[str, _builtin_or_custom("cross_entropy", kind="function")] = "cross_entropy"
     """What is trained on: `cross_entropy` or `file.py:function`. Held-out loss is always
     cross-entropy."""
+    scored_from: Whole = 0
+    """Targets with a lower id are neither trained on nor scored, as in the `recall` study."""
     eval_every: Count | None = None
     """Steps between evaluations. Unset: up to 20, as many as cost about 6% of the run."""
     eval_tokens: Count = 1_048_576
@@ -320,6 +322,9 @@ class TrainConfig(Section):
     """Start from a run folder, a GPT-2 name, folder or hub name, or a nanoGPT `.pt` file."""
     tensorboard: bool = False
     """Also write TensorBoard events to the run folder."""
+    log_health: bool = False
+    """Add each block's activation size, update size, largest attention logit and expert loads to
+    `metrics.jsonl` every `log_every` steps."""
     log_grad_norms: bool = False
     """Add each parameter's gradient norm to `metrics.jsonl` every `log_every` steps."""
 

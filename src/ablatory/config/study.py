@@ -56,6 +56,8 @@ class StudyConfig(Section):
     """In place of `variants`: a list of values per run key. Every combination is a variant."""
     sizes: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Each size's name and its run settings. The comparison is repeated at each."""
+    pairs: list[Count] = Field(default_factory=list, max_length=16)
+    """In place of `--data`, with `base: recall`: how many pairs the generated data holds."""
     lengths: list[Annotated[float, Field(ge=0.01, le=1000)]] = Field(
         default=[1], min_length=1, max_length=16
     )
@@ -199,8 +201,9 @@ class Study:
             raise InputError(f"The baseline {self.baseline} is not a variant. They are: {names}.")
         if isinstance(config.seeds, list) and len(set(config.seeds)) < len(config.seeds):
             raise InputError("seeds lists a seed twice, which would understate the noise.")
-        if len(set(config.lengths)) < len(config.lengths):
-            raise InputError("lengths lists a length twice.")
+        for key, values in (("lengths", config.lengths), ("pairs", config.pairs)):
+            if len(set(values)) < len(values):
+                raise InputError(f"{key} lists a number twice.")
         own = {key for settings in self.variants.values() for key in settings}
         if "train.seed" in own:
             raise InputError("Variants share their seeds. To vary them, set train.seed_offset.")
@@ -211,7 +214,7 @@ class Study:
                     f"The {kind} set {min(clash)} themselves, so setting it for all would make "
                     "their names untrue. Change it in a copy of the study file."
                 )
-        if scoring := own & {"train.eval_tokens", "train.held_out_part"}:
+        if scoring := own & {"train.eval_tokens", "train.held_out_part", "train.scored_from"}:
             raise InputError(f"Variants are scored on the same text. Put {min(scoring)} in `set`.")
         layers = [self.shared, *config.sizes.values(), *self.variants.values(), self.overrides]
         if any(layer.get("train.patience") for layer in layers):
@@ -312,7 +315,7 @@ def _normalised(content: Mapping[str, Any], folder: Path) -> dict[str, Any]:
                 name: [flatten({name: v}, folder)[name] for v in _listed(values)]
                 for name, values in flatten(value).items()
             }
-        elif key == "lengths":
+        elif key in ("lengths", "pairs"):
             value = _listed(value)
         elif key == "evals":
             is_named = isinstance(value, Mapping) and all(str(name).strip() for name in value)

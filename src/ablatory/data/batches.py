@@ -103,6 +103,7 @@ class ScoringWindows:
     starts: Indices
     ends: Indices  # of the span that each window lies in
     sampled: bool
+    scored_from: int = 0  # the lowest id that counts as a target
 
     @classmethod
     def over(
@@ -126,4 +127,4 @@ class ScoringWindows:
         positions = self.starts[rows, None] + np.arange(self.context + 1)
         inside = positions < self.ends[rows, None]
         ids = self.tokens[positions * inside].astype(np.int64)
-        return ids[:, :-1], np.where(inside, ids, IGNORE)[:, 1:]
+        return ids[:, :-1], np.where(inside & (ids >= self.scored_from), ids, IGNORE)[:, 1:]

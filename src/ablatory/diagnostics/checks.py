@@ -24,7 +24,7 @@ def run_checks(config: RunConfig, feed: Feed) -> list[dict[str, Any]]:
     config = config.replace(
         model=config.model.replace(dropout=0.0),
         optim=config.optim.replace(weight_decay=0.0),
-        train=config.train.replace(batch=len(batch)),
+        train=config.train.replace(batch=len(batch), scored_from=0),
     )
     learner = Learner(starting_model(config), config)
     group_step = GroupStep([learner])

@@ -15,7 +15,7 @@ from ablatory.report.loss_curve import loss_chart
 from ablatory.report.pages import page, stored_config
 from ablatory.report.reading import shareable
 from ablatory.report.tables import Table
-from ablatory.runs.curves import read_curves
+from ablatory.runs.curves import read_curves, read_health
 from ablatory.runs.folder import RunFolder
 
 MOST_DOCUMENTS = 30
@@ -50,6 +50,9 @@ def _write_run_report(folder: Path, private: bool) -> dict[str, Any]:
         if curve:
             series = [Series(label, curve, legend=False)]
             charts[label.replace(" ", "-")] = Plot("step", label, series)
+    for measure, named in read_health(folder).items():
+        series = list(map(Series, named, named.values(), ("blue", "orange", "green")))
+        charts[measure.replace("_", "-")] = Plot("step", measure.replace("_", " "), series)
     pictures = write_figures(folder, charts)
     words = {"answer": run_answer(run), "cautions": run_cautions(run, training)}
     longest = sorted(run.val_documents.items(), key=lambda item: -item[1].tokens)[:MOST_DOCUMENTS]

@@ -65,3 +65,29 @@ def gap_between(curve: Curve, reference: Curve) -> Curve:
     steps, levels = zip(*reference, strict=True)
     points = [(step, value, step * steps[-1] / curve[-1][0]) for step, value in curve]
     return [(x, y - float(np.interp(at, steps, levels))) for x, y, at in points if at >= steps[0]]
+
+
+def read_health(folder: Path) -> dict[str, dict[str, Curve]]:
+    """What `train.log_health` noted, by measure: the curves of a few blocks, or of the experts."""
+    found: dict[str, dict[str, Curve]] = {}
+    try:
+        for row in RunFolder(folder).metrics():
+            for measure, values in row.get("health", {}).items():
+                last = len(values) - 1
+                named = {
+                    f"layer {n + 1}": values[n] for n in sorted({0, last // 2, last}) if values
+                }
+                if measure == "expert_load" and values:
+                    loads = [load for layer in values for load in layer if load is not None]
+                    named = {
+                        "busiest": max(loads, default=None),
+                        "idlest": min(loads, default=None),
+                    }
+                for name, value in named.items():
+                    if value is not None and abs(value) < _HUGE:
+                        found.setdefault(measure, {}).setdefault(name, []).append(
+                            (row["step"], value)
+                        )
+    except (TypeError, AttributeError, KeyError):
+        raise damaged(folder / "metrics.jsonl", "a value of health is no number") from None
+    return {key: {name: thinned(c) for name, c in own.items()} for key, own in found.items()}

@@ -26,6 +26,8 @@ from ablatory.training.feed import Feed
 def read_evals(study: Study, entries: Sequence[Entry]) -> dict[str, Eval]:
     """Before anything trains, so that a fault in one costs no time."""
     evals, datasets = {}, {entry.dataset.fingerprint: entry for entry in entries}
+    if study.config.evals and any(entry.config.train.scored_from for entry in entries):
+        raise InputError("evals need models of whole texts, and train.scored_from is set.")
     for name, path in study.config.evals.items():
         try:
             evals[name] = Eval.read(path, clean=not entries[0].config.data.raw)
@@ -51,6 +53,7 @@ def measure(
     """Score what has not been. One process does it, with the threads of all `workers`."""
     by_digest = {each.digest: each for each in evals.values()}
     wanted = {"position", *by_digest}
+    runs = [run for run in runs if not run.config.train.scored_from]  # their data is no text
     runs = [run for run in runs if wanted - read_measures(run.path).keys()]
     kept = [run for run in runs if find_checkpoint(run.path, "latest")]
     if len(kept) < len(runs):

@@ -16,6 +16,7 @@ from ablatory.studies.entries import Entry, Group, at_lengths, expand, without_t
 from ablatory.studies.fairness import match, require_effects, require_independent_seeds, with_axes
 from ablatory.studies.jobs import Executor
 from ablatory.studies.measuring import read_evals
+from ablatory.studies.recall import recall_data, require_one_pass
 from ablatory.studies.survey import Layout, choose_layout
 from ablatory.studies.timing import Timing, expected_runs
 from ablatory.training.request import Data
@@ -51,7 +52,7 @@ def make_plan(
     budget_seconds: float | None = None,
 ) -> Plan:
     """`earlier` is from an earlier attempt's `study.json`. Datasets are made in `workspace`."""
-    groups = expand(study, data, workspace)
+    groups = expand(study, data or recall_data(study, workspace), workspace)
     copies: dict[str, str] = {}
 
     def frozen(entry: Entry) -> Entry:
@@ -87,6 +88,8 @@ def make_plan(
         executor.call(_require_sound, custom)
     timing, notes = Timing(groups, layout, executor, earlier), list[str]()
     groups = [timing.equalised(group, study.config.equal) for group in groups]
+    if study.config.pairs:
+        require_one_pass(groups)
     if budget_seconds:
         groups, notes = timing.fitted(groups, budget_seconds, usual)
     return Plan(study, groups, seeds, layout, timing, budget_seconds, notes, copies, evals)

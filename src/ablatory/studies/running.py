@@ -36,7 +36,7 @@ SECONDS_BETWEEN_MANIFESTS = 5
 def study(
     config: StudySource,
     *,
-    data: Data | Sequence[Data],
+    data: Data | Sequence[Data] = (),
     out: str | Path,
     overrides: Overrides = None,
     plan: bool = False,
@@ -51,6 +51,10 @@ def study(
     variant_requests(spec)
     seconds = parse_budget(budget) if budget else None
     sources = [data] if isinstance(data, str | Path | Dataset) else list(data)
+    if spec.config.pairs and sources:
+        raise InputError("A study with `pairs` generates its own data. Leave --data out.")
+    if not (spec.config.pairs or sources):
+        raise InputError("Give --data a dataset, or documents, to train on.")
     if executor not in ("local", "slurm"):
         raise InputError(f"--executor is {executor}. Use local or slurm.")
     with ExitStack() as stack:

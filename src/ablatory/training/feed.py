@@ -1,5 +1,6 @@
 """A dataset as a run sees it: training batches on the device, and the windows to score."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ from ablatory.data.batches import (
     Indices,
     ScoringWindows,
     Span,
+    Tokens,
     TrainingWindows,
     held_out_spans,
     set_aside_for_tuning,
@@ -49,16 +51,20 @@ class Feed:
         self.windows = TrainingWindows(self.spans, self.context, stride)
         source = self.tokens if holdout == "tuning" else np.asarray(dataset.val)
         limit = config.train.eval_tokens
-        self.held_out = ScoringWindows.over(source, held_out, self.context, limit)
+        self.held_out = self._to_score(source, held_out, limit)
         sample = min(limit, max(LEAST_TRAINING_SAMPLE, len(self.held_out) * self.context // 6))
-        self.training_sample = ScoringWindows.over(self.tokens, self.spans, self.context, sample)
+        self.training_sample = self._to_score(self.tokens, self.spans, sample)
         # Its size depends on the text alone, so that all of a study's curves score the same tokens.
         few = min(limit, max(LEAST_CURVE_SAMPLE, min(limit, sum(b - a for a, b in held_out)) // 32))
-        self.curve_sample = ScoringWindows.over(source, held_out, self.context, few)
+        self.curve_sample = self._to_score(source, held_out, few)
         self.tuning_sample = None
         if holdout == "both":
-            self.tuning_sample = ScoringWindows.over(self.tokens, aside, self.context, sample)
+            self.tuning_sample = self._to_score(self.tokens, aside, sample)
         self._ahead: dict[int, tuple[int, Tensor]] = {}
+
+    def _to_score(self, tokens: Tokens, spans: list[Span], limit: int) -> ScoringWindows:
+        windows = ScoringWindows.over(tokens, spans, self.context, limit)
+        return replace(windows, scored_from=self.config.train.scored_from)
 
     def _require_a_window(self, scored: list[Span], kind: str, remedy: str = "") -> None:
         train, held = (max(end - start for start, end in spans) for spans in (self.spans, scored))

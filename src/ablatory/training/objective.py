@@ -42,6 +42,7 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.padded = model, padded
         self.own_loss, self.name = own_function(config, "train.loss"), config.train.loss
+        self.is_masked = bool(config.train.scored_from)
         self.sources = list(model.modules())
 
     def forward(self, inputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
@@ -56,9 +57,11 @@ class Objective(nn.Module):
         return sums
 
     def _own_losses(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        if self.padded:
+        if self.padded and not self.is_masked:
             rows = max(1, int((targets[:, 0] != IGNORE).sum()))
             logits, targets = logits[:rows], targets[:rows].clamp_min(0)
+        if self.is_masked:  # one row of the targets that count
+            logits, targets = logits[targets != IGNORE][None], targets[targets != IGNORE][None]
         losses = self.own_loss(logits.float(), targets.contiguous())
         named = _named(losses, self.name.rpartition(":")[2])
         return {name: loss.reshape(()) for name, loss in named.items()}

@@ -39,6 +39,8 @@ def resolve(request: Request, dataset: Dataset, earlier: RunConfig | None = None
             f"model.vocab_size is {vocab_size:,}, and the data has {dataset.vocab_size:,} ids. "
             "Leave it out. To train a tokenizer of another size, set data.vocab_size."
         )
+    if train.scored_from >= vocab_size:
+        raise InputError(f"train.scored_from leaves none of the {vocab_size:,} ids. Lower it.")
     feed = Feed(dataset, config)
     steps = train.steps or math.ceil((train.epochs or 1) * len(feed.windows) / train.batch)
     decay_steps = optim.decay_steps or (earlier and earlier.optim.decay_steps) or steps

@@ -23,6 +23,7 @@ from ablatory.runtime.system import inference
 from ablatory.training import arithmetic
 from ablatory.training.effects import idle_keys
 from ablatory.training.feed import Feed
+from ablatory.training.health import Health
 from ablatory.training.held_out import curve_loss, evaluate
 from ablatory.training.log import RunLog, Watcher
 from ablatory.training.starting import starting_model
@@ -74,6 +75,7 @@ class Run:
             self.learner = Learner(starting_model(config), config, world)
             self.progress = Progress(probe=arithmetic.probe(config))
         self.log = RunLog(path, config, world, watcher, self.step)
+        self.health = Health(self.learner, feed, self.step) if config.train.log_health else None
         self._provenance = provenance(config.system)
         self._pictured_step = 0
         self._compiled_blocks: int | None = None
@@ -134,6 +136,8 @@ class Run:
             optimizer = self.learner.optimizer
             norms = optimizer.grad_norms.tolist()
             rows[-1]["grad_norms"] = dict(zip(optimizer.params, norms, strict=True))
+        if self.health and self._is_due(self.config.train.log_every):
+            rows[-1]["health"] = self.health.read(self.step)
         if self.status == "running" and self._is_due(self.eval_every):
             rows[-1] |= self._evaluate() if self.standalone else self._evaluate_in_study()
         if self.world.is_main:

@@ -42,6 +42,8 @@ class Learner:
     def accumulate_gradients(self, inputs: Tensor, targets: Tensor) -> Tensor:
         """The gradient of the whole batch's mean loss. Returns this process's part of that loss."""
         self.optimizer.zero_grad()
+        if lowest := self.config.train.scored_from:
+            targets = targets.masked_fill(targets < lowest, IGNORE)
         counted = (targets != IGNORE).sum().clamp_min(1)
         inputs, targets = self.world.own_rows(inputs, targets)
         totals: dict[str, Tensor] = {}
