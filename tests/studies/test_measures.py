@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -156,3 +157,30 @@ def test_under_mup_a_wider_model_starts_its_tuning_from_the_narrower(small_datas
     (wide_runs, wide_rate), (narrow_runs, _) = tuned("mup")
     assert wide_runs <= 8 < narrow_runs == tuned("standard")[0][0]
     assert wide_rate == pytest.approx(0.05, rel=0.2)
+
+
+@pytest.mark.slow
+def test_a_short_window_loses_late_and_on_recall_and_a_model_ties_with_itself(tmp_path):
+    """In this text, each phrase of five random tokens comes twelve times in a row."""
+    random, data = np.random.default_rng(0), tmp_path / "data"
+    data.mkdir()
+    for split, phrases in (("train", 1500), ("val", 150)):
+        ids = np.tile(random.integers(64, size=(phrases, 5), dtype="<u2"), 12)
+        ids.tofile(data / f"{split}.bin")
+    (data / "meta.pkl").write_bytes(pickle.dumps({"vocab_size": 64}))
+    settings = {"train.steps": 80, "train.batch": 16, "model.layers": 1, "model.width": 32}
+    settings |= {"model.context": 32, "model.heads": 2, "optim.lr": 1e-2}
+    variants = {"full": {}, "window": {"model.window": 4}, "again": {"train.seed_offset": 1000}}
+    spec = STUDY | {"base": "modern", "set": settings, "variants": variants, "seeds": 5}
+    results = ablatory.study(spec, data=data, out=tmp_path / "out")
+
+    window, again = (
+        {row["label"]: row for rows in named(results)[name]["breakdown"].values() for row in rows}
+        for name in ("window", "again")
+    )
+    assert window["17-32"]["verdict"] == window["recalled"]["verdict"] == "worse"
+    assert window["1-4"]["verdict"] != "worse" != window["other"]["verdict"]
+    assert not {row["verdict"] for row in again.values()} & {"better", "worse"}
+    (finding,) = results["groups"][0]["findings"]
+    assert finding.startswith("The gap of window is uneven")
+    assert "on recalled tokens and" in finding
