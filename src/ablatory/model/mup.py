@@ -21,7 +21,7 @@ def logit_factors(model: Model, roles: dict[Tensor, Role]) -> list[Tensor]:
     if gains := [
         p for m in model.modules() if isinstance(m, GPT) for p in m.final_norm.parameters()
     ]:
-        return gains
+        return [*gains]
     raise InputError(
         "model.scaling=mup cannot scale this model's logits, since its output layer is its "
         "embedding and no gain is known to come before it. Untie the two."
