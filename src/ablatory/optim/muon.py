@@ -8,7 +8,7 @@ from torch import Tensor
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Keller Jordan's quintic
 ITERATIONS = 5
-SMALL_SIDE = 64  # up to here, the number of calls costs more than bfloat16 saves
+SMALL_STACK = 50_000  # up to this many values, the number of calls costs more than bfloat16 saves
 
 
 def orthogonalise(matrices: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
@@ -17,10 +17,11 @@ def orthogonalise(matrices: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor
     for index, matrix in enumerate(matrices):
         by_side[min(matrix.shape[-2:])][matrix.shape].append(index)
     results = list(matrices)
-    for side, shapes in by_side.items():
+    for shapes in by_side.values():
         stacks = [torch.stack([matrices[i] for i in own]).flatten(0, -3) for own in shapes.values()]
         stacks = [x.div_(x.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)) for x in stacks]
-        if stacks[0].is_cpu and (dtype == torch.float32 or side <= SMALL_SIDE):
+        is_small = sum(x.numel() for x in stacks) <= SMALL_STACK * len(stacks)
+        if stacks[0].is_cpu and (dtype == torch.float32 or is_small):
             stacks = _iterate_on_grams([x.float() for x in stacks])
         else:
             stacks = [_iterate(x.to(dtype)).float() for x in stacks]

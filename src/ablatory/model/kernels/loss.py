@@ -28,11 +28,23 @@ def loss_and_gradient(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     if logits.dtype == torch.bfloat16:
         return _in_bfloat16(logits, targets)
     columns = targets[:, None]
+    if logits.is_cpu and logits.dtype == torch.float32:
+        return _in_place(logits, columns)
     log_probabilities = logits.log_softmax(-1, dtype=torch.float32)
     losses = -log_probabilities.gather(1, columns)[:, 0]
-    # On a CPU, exp goes to a library that is two to four times as slow as PyTorch's own exp2.
-    gradient = log_probabilities.mul_(LOG2_E).exp2_() if logits.is_cpu else log_probabilities.exp_()
-    return losses, gradient.scatter_(1, columns, (-losses).expm1()[:, None]).to(logits.dtype)
+    gradient = log_probabilities.exp_().scatter_(1, columns, (-losses).expm1()[:, None])
+    return losses, gradient.to(logits.dtype)
+
+
+def _in_place(logits: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    """On a CPU, exp2 is two to four times as fast as exp, and faster than a whole softmax."""
+    shifted = logits.sub_(logits.amax(1, keepdim=True))
+    chosen = shifted.gather(1, columns)
+    weights = shifted.mul_(LOG2_E).exp2_()
+    totals = weights.sum(1, keepdim=True)
+    losses = totals.log().sub_(chosen)
+    gradient = weights.mul_(totals.reciprocal_()).scatter_(1, columns, (-losses).expm1_())
+    return losses[:, 0], gradient
 
 
 def _in_bfloat16(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
