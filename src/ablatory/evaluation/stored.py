@@ -25,6 +25,7 @@ from ablatory.interop.stored import StoredModel
 from ablatory.model.kernels.lean import lean
 from ablatory.runs.checkpoints import Which
 from ablatory.runtime.options import NOT_A_NUMBER, choose_placement, require_count
+from ablatory.runtime.tuning import scoring_kernels
 
 Scores = dict[str, Score]
 Scoring = Callable[..., tuple[Score, list[Score]]]
@@ -81,17 +82,17 @@ def evaluate(
         stored.require_tokenizer()
     stride = stored.config.context if stride is None else stride
     require_count("--stride", stride, most=stored.config.context)
-    scorer = partial(
-        Scorer(lean(stored.build_on(*placement)), stored.tokenizer).score, stride=stride
-    )
-    if dataset:
-        target = stored.tokenizer if retokenize else None
-        total, documents = _score_split(scorer, dataset, split, target)
-    else:
-        texts = read_documents(
-            paths, clean=clean, password=password, encoding=encoding, text_field=text_field
-        )
-        total, documents = _score_texts(scorer, stored.require_tokenizer(), texts, each_text)
+    built = stored.build_on(*placement)
+    scorer = partial(Scorer(lean(built), stored.tokenizer).score, stride=stride)
+    with scoring_kernels(built):
+        if dataset:
+            target = stored.tokenizer if retokenize else None
+            total, documents = _score_split(scorer, dataset, split, target)
+        else:
+            texts = read_documents(
+                paths, clean=clean, password=password, encoding=encoding, text_field=text_field
+            )
+            total, documents = _score_texts(scorer, stored.require_tokenizer(), texts, each_text)
     if not total.tokens:
         raise InputError("There is nothing to score: a text needs two tokens or more.")
     return total.as_dict() | {

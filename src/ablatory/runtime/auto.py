@@ -74,7 +74,9 @@ def choose_kernels(config: RunConfig, asked: SystemConfig) -> SystemConfig:
     if system.device != "cpu" or system.dtype == "float16":
         return system.replace(kernels="plain")
     if asked.kernels == "auto" and not system.deterministic:
-        choices = tuning.fastest_kernels(tuning.Work.of(config))
+        tokens = int(config.train.micro_batch) * config.model.context
+        work = tuning.Work.of(config.model, system.dtype, int(system.threads), tokens)
+        choices = tuning.fastest_kernels(work)
         # The fused kernel has no dropout, and is not timed with one.
         if asked.attention == "auto" and not config.model.dropout:
             is_fused = choices[tuning.ATTENTION] == "plain"

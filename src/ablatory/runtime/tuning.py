@@ -18,12 +18,13 @@ from typing import Any, NamedTuple
 import torch
 from filelock import FileLock
 
-from ablatory.config.schema import RunConfig
+from ablatory.config.schema import ModelConfig
 from ablatory.errors import InputError
 from ablatory.files import user_path, write_text
+from ablatory.model.interface import Model
 from ablatory.model.kernels import loss, pointwise, products
 from ablatory.model.kernels.attention import explicit_attention, fused_attention
-from ablatory.model.kernels.choice import Kernel, Operation
+from ablatory.model.kernels.choice import Kernel, Operation, using
 from ablatory.runtime import hardware
 
 LEAST_GAIN = 1.04  # a kernel must beat the simpler one before it by more than a timing's noise
@@ -31,6 +32,7 @@ HOPELESS = 1.6  # a kernel this far behind is not timed again
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 12
 SECONDS_PER_OPERATION = 0.01
 LOCK_SECONDS = 30
+MOST_ROWS = 4096
 
 # The model's own switch, `system.attention`, chooses between these two.
 ATTENTION = Operation("attention", fused_attention, explicit=explicit_attention)
@@ -55,12 +57,22 @@ class Work(NamedTuple):
     head_width: int
 
     @classmethod
-    def of(cls, config: RunConfig) -> "Work":
-        model, system = config.model, config.system
-        tokens = min(max(int(config.train.micro_batch) * model.context, 64), 4096)
+    def of(cls, model: ModelConfig, dtype: str, threads: int, tokens: int) -> "Work":
+        rows = 2 ** round(math.log2(min(max(tokens, 64), MOST_ROWS)))
         sizes = model.width, model.vocab_size or 1, model.context, model.head_width
         limited = map(min, sizes, (256, 4096, 512, 128))
-        return cls(system.dtype, int(system.threads), 2 ** round(math.log2(tokens)), *limited)
+        return cls(dtype, threads, rows, *limited)
+
+
+@contextmanager
+def scoring_kernels(model: Model) -> Iterator[None]:
+    """For a stored model, which has no run to choose for it."""
+    dtype, config = str(next(model.parameters()).dtype).removeprefix("torch."), model.config
+    if model.device.type != "cpu" or dtype == "float16":
+        yield
+        return
+    with using(fastest_kernels(Work.of(config, dtype, torch.get_num_threads(), MOST_ROWS))):
+        yield
 
 
 def parse(kernels: str) -> dict[Operation, str]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -40,13 +41,21 @@ def _blocks(q: Tensor, k: Tensor) -> Iterator[tuple[slice, int]]:
         yield slice(start, end), cached + end
 
 
+def _future(queries: int, keys: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """What is added to the scores, so that no query sees a key after it."""
+    return torch.full((queries, keys), -torch.inf, dtype=dtype, device=device).triu(
+        keys - queries + 1
+    )
+
+
+_cached_future = lru_cache(maxsize=64)(_future)
+
+
 def _weights(queries: Tensor, keys: Tensor) -> Tensor:
-    scores, size = queries @ keys.mT, queries.shape[1]
-    if torch.is_grad_enabled():
-        future = scores.new_full(scores.shape[1:], -torch.inf).triu(keys.shape[1] - size + 1)
-        return (scores + future).softmax(-1)
-    scores[..., -size:].add_(scores.new_full((size, size), -torch.inf).triu(1))
-    return torch.softmax(scores, -1, out=scores)
+    scores = queries @ keys.mT
+    return (
+        scores + _future(scores.shape[1], scores.shape[2], scores.dtype, scores.device)
+    ).softmax(-1)
 
 
 def _joined(blocks: list[Tensor]) -> Tensor:
@@ -54,30 +63,39 @@ def _joined(blocks: list[Tensor]) -> Tensor:
 
 
 class _InPlaceAttention(torch.autograd.Function):
-    """The same products, without the copies and zero-filled gradients that autograd would make."""
+    """The same products, without the copies and zero-filled gradients that autograd would make.
+
+    The scale and the mask are applied by the products themselves.
+    """
 
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        weights = [_weights(q[:, rows], k[:, :seen]) for rows, seen in _blocks(q, k)]
+        weights, outputs, scale = [], [], q.shape[2] ** -0.5
+        for rows, seen in _blocks(q, k):
+            future = _cached_future(rows.stop - rows.start, seen, q.dtype, q.device)
+            scores = torch.baddbmm(future, q[:, rows], k[:, :seen].mT, alpha=scale)
+            weights.append(torch.softmax(scores, -1, out=scores))
+            outputs.append(torch.bmm(scores, v[:, :seen]))
         ctx.save_for_backward(q, k, v, *weights)
-        return _joined([block @ v[:, : block.shape[2]] for block in weights])
+        return _joined(outputs)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         q, k, v, *weights = ctx.saved_tensors
-        gradient = gradient.contiguous()
+        gradient, scale = gradient.contiguous(), q.shape[2] ** -0.5
         q_parts: list[Tensor] = []
         # From the last block, which sees every key, back to the first.
         for (rows, seen), block in reversed(list(zip(_blocks(q, k), weights, strict=True))):
-            scores = gradient[:, rows] @ v[:, :seen].mT
+            own = gradient[:, rows]
+            scores = torch.empty_like(block).baddbmm_(own, v[:, :seen].mT, beta=0, alpha=scale)
             torch._softmax_backward_data(scores, block, -1, block.dtype, grad_input=scores)
-            k_part, v_part = scores.mT @ q[:, rows], block.mT @ gradient[:, rows]
+            k_part, v_part = torch.bmm(scores.mT, q[:, rows]), torch.bmm(block.mT, own)
             if not q_parts:
                 k_gradient, v_gradient = k_part, v_part
             else:
                 k_gradient[:, :seen].add_(k_part)
                 v_gradient[:, :seen].add_(v_part)
-            q_parts.insert(0, scores @ k[:, :seen])
+            q_parts.insert(0, torch.bmm(scores, k[:, :seen]))
         return _joined(q_parts), k_gradient, v_gradient
 
 
@@ -85,10 +103,10 @@ def explicit_attention(q: Tensor, k: Tensor, v: Tensor, rate: float) -> Tensor:
     """From and to [B, H, T, D]. `rate` is the dropout on the attention weights."""
     shape = q.shape
     q, k, v = (x.flatten(0, 1).to(v.dtype) for x in (q, k, v))
-    q = q * shape[-1] ** -0.5
     if is_cpu_work(q) and not rate:
         output: Tensor = _InPlaceAttention.apply(q, k, v)  # type: ignore[no-untyped-call]
         return output.view(shape)
+    q = q * shape[-1] ** -0.5
     blocks = [
         dropout(_weights(q[:, rows], k[:, :seen]), rate) @ v[:, :seen]
         for rows, seen in _blocks(q, k)
