@@ -86,6 +86,15 @@ def test_a_spreadsheets_pairs_give_the_same_result(run, tmp_path):
     assert len({evaluate(run, file)["loss"] for file in files}) == 1
 
 
+def test_decomposed_accents_and_a_readme_change_nothing(run, tmp_path):
+    losses = set()
+    for good in ("Ren\xe9e is.", "Rene\u0301e\xa0is."):
+        jsonl(tmp_path / "p.jsonl", [PAIRS[0] | {"sentence_good": good}])
+        losses.add(evaluate(run, tmp_path)["loss"])
+        (tmp_path / "README.md").write_text("These are pairs.")
+    assert len(losses) == 1
+
+
 @pytest.mark.parametrize(
     ("second", "message"),
     [

@@ -1,6 +1,7 @@
 """Minimal pairs and multiple choice: does a model find the right answer the likeliest?"""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _READERS = {
     "CSV": records.csv_records,
     "Parquet": records.parquet_records,
 }
+_NOTES = re.compile(r"(readme|licen[cs]e)(\.md|\.txt|$)", re.IGNORECASE)
 # Closing punctuation, and Thai, Chinese and Japanese, follow the context without a space.
 _NEEDS_NO_SPACE = re.compile("[\\s.,;:!?)\\]}\u0e00-\u0e7f\u2e80-\u9fff\uff00-\uffef]")
 
@@ -59,12 +61,14 @@ def _records(source: Source, kind: Kind, encoding: str | None) -> Iterator[Any]:
 def _record_files(paths: Paths) -> list[Source]:
     """A task's folder may also hold a README or a licence."""
     sources = find_sources(paths)
-    return [each for each in sources if each.format and each.format.records] or sources
+    return [each for each in sources if each.format and not _NOTES.match(each.path.name)] or sources
 
 
 def kind_of(paths: Paths, encoding: str | None = None) -> Kind | None:
     """By the fields of the first record. None stands for plain text."""
-    source = _record_files(paths)[0]
+    source, *others = _record_files(paths)
+    if not all(each.format and each.format.records for each in others):
+        return None
     for kind, fields in FIELDS.items():
         with suppress(UnreadableError, OSError):
             first = next(_records(source, kind, encoding), None)
@@ -108,13 +112,18 @@ def _item(record: Any, kind: Kind, source: str) -> Item:
         raise ValueError(
             f"has the answer {str(answer)[:40]!r}. Give an index from 0 to {len(choices) - 1}"
         )
-    return Item(context or "", _texts(choices), int(index[1]), source)
+    return Item(_as_typed(context or ""), _texts(choices), int(index[1]), source)
 
 
 def _texts(values: list[Any]) -> tuple[str, ...]:
     if not all(isinstance(value, str | int | float) and str(value).strip() for value in values):
         raise ValueError("has a sentence or a choice that is empty, or is not text")
-    return tuple(map(str, values))
+    return tuple(_as_typed(str(value)) for value in values)
+
+
+def _as_typed(text: str) -> str:
+    """Without what an editor may do unseen: take accents apart, or make a space unbreakable."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def _joined(context: str, choice: str) -> tuple[str, str]:
