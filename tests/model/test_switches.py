@@ -70,6 +70,7 @@ SWITCHES = {
     "optim.muon_momentum": [0.5],
     "optim.embedding_lr_scale": [1],
     "optim.reference_batch": [8],
+    "optim.average": [0.5],
 }
 BASES = {"gpt2": {"optim.schedule": "constant"}, "modern": {}}
 

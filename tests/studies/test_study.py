@@ -13,8 +13,8 @@ from scipy import stats
 
 import ablatory
 from ablatory import InputError
+from ablatory.config.times import parse_budget
 from ablatory.runs.folder import RunFolder
-from ablatory.studies.timing import parse_budget
 from ablatory.training import arithmetic
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -122,7 +122,15 @@ def test_a_finished_run_repeats_nothing_and_can_be_lengthened(train, tmp_path, f
     assert train("train.steps=20") == first
     longer = train("train.steps=30")
     assert (longer["resumed_at"], longer["steps_raised"]) == ([20], [{"from": 20, "to": 30}])
-    train("train.steps=30", "optim.decay_steps=20", out="planned")
+    train("train.steps=30", out="planned")
+    rates = [[row["lr"] for row in RunFolder(tmp_path / n).metrics()] for n in ("run", "planned")]
+    assert rates[0][20:] == rates[1][20:]
+    assert train("train.steps=30") == longer
+
+
+def test_a_decay_that_was_asked_for_keeps_its_length(train, tmp_path, final_weights):
+    for out, steps in [("run", 6), ("run", 9), ("planned", 9)]:
+        train(f"train.steps={steps}", "optim.decay_steps=6", out=out)
     assert_identical(final_weights(tmp_path / "run"), final_weights(tmp_path / "planned"))
 
 

@@ -1,12 +1,14 @@
 """`train`, and the commands that try a configuration without keeping a run."""
 
 import os
+import time
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ablatory.cli.common import JsonFlag, Out, preset_names, print_json, refuse_options
+from ablatory.config.times import parse_budget
 from ablatory.errors import InputError
 from ablatory.files import user_path
 
@@ -30,15 +32,25 @@ def parse_request(arguments: list[str] | None, data: list[str]) -> dict[str, Any
     return {"config": config, "data": data[0], "overrides": overrides}
 
 
-def train(data: Data, out: Out, arguments: Arguments = None, json: JsonFlag = False) -> None:
+def train(
+    data: Data,
+    out: Out,
+    arguments: Arguments = None,
+    budget: Annotated[
+        str | None, typer.Option(help="Choose a size and a length that take this time, such as 2m.")
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
     """Train one model. Run the same command again to continue it."""
+    deadline = None if budget is None else time.monotonic() + parse_budget(budget)  # imports count
     from ablatory.console import printable, say
     from ablatory.runs.checkpoints import find_checkpoint
     from ablatory.training import single
 
     is_main = os.environ.get("RANK", "0") == "0"
     try:
-        run = single.train(**parse_request(arguments, data), out=out)
+        left = None if deadline is None else deadline - time.monotonic()
+        run = single.train(**parse_request(arguments, data), out=out, budget=left)
     except KeyboardInterrupt:
         if is_main and find_checkpoint(user_path(out), "latest"):
             say("Run the same command again to continue from the last checkpoint.")
@@ -48,11 +60,14 @@ def train(data: Data, out: Out, arguments: Arguments = None, json: JsonFlag = Fa
     if json:
         print_json(run)
         return
-    bits = run["val_bits_per_byte"]
+    bits, held_out = run["val_bits_per_byte"], "Nothing was held out"
+    if run["val_loss"] is not None:
+        held_out = (
+            f"Held-out loss {run['val_loss']:.4f}{' (on a fixed sample)' * run['val_sampled']}, "
+            f"perplexity {run['val_perplexity']:.4g}{f', {bits:.3f} bits per byte' if bits else ''}"
+        )
     print(
-        f"Held-out loss {run['val_loss']:.4f}{' (on a fixed sample)' * run['val_sampled']}, "
-        f"perplexity {run['val_perplexity']:.4g}{f', {bits:.3f} bits per byte' if bits else ''}. "
-        f"Training loss {run['train_loss']:.4f}.\n"
+        f"{held_out}. Training loss {run['train_loss']:.4f}.\n"
         f"{run['step']:,} steps in {run['seconds']:.1f} s, at {run['tokens_per_second']:,.0f} "
         f"tokens/s. The run is in {printable(str(out))}."
     )

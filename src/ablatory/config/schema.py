@@ -84,7 +84,7 @@ class DataConfig(Section):
     vocab_size: Count | None = None
     """Size of a trained BPE vocabulary. Unset: 4,096."""
     val_fraction: Fraction | None = None
-    """Share of the text that is held out. Unset: 0.1."""
+    """Share of the text that is held out, which may be 0 for `train`. Unset: 0.1."""
     split: Literal["blocks", "documents", "tail"] | None = None
     """Which text is held out. Unset: `blocks`."""
     raw: bool | None = None
@@ -260,7 +260,7 @@ class OptimConfig(Section):
     hold: Fraction = 0.0
     """Share of the steps after warm-up that stay at the peak before decay begins."""
     decay_steps: Count | None = None
-    """The step at which the rate reaches `min_lr`. Unset: the run's first length."""
+    """The step at which the rate reaches `min_lr`. Unset: the run's length."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     """AdamW's decay rates."""
     weight_decay: NonNegative = 0.01
@@ -275,6 +275,9 @@ class OptimConfig(Section):
     """The rate of untied embeddings as a multiple of `lr`."""
     reference_batch: Count | None = None
     """The batch that `lr` suits. When set, rates are scaled by sqrt(train.batch / this)."""
+    average: Fraction = 0.0
+    """Score and store an exponential average of the weights, which keeps this share of itself at
+    each step. 0 is off."""
     options: Options = Field(default_factory=dict)
     """`optim.options.NAME` goes to your optimizer, schedule or loss, where it has a parameter of
     that name."""
@@ -286,7 +289,8 @@ class TrainConfig(Section):
     steps: Count | None = None
     """Optimizer steps. Of `steps` and `epochs`, the one set last wins."""
     epochs: Positive | None = None
-    """Passes over the training windows. With neither set, one."""
+    """Passes over the training windows. With neither set, one; a fine-tune on little text
+    takes more."""
     stride: Count | None = None
     """Tokens between the starts of windows. Unset: the context."""
     batch: Count = Field(default=32, le=2**20)

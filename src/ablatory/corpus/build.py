@@ -30,6 +30,7 @@ class Corpus:
     file_of_document: Integers
     overlap: dict[str, float]  # shares of the held-out text that were found in training
     retry: bool  # a file was skipped for a reason that may pass
+    holds_out: bool = True
 
     def write_jsonl(self, path: Path) -> None:
         with path.open("w", encoding="utf-8", newline="") as file:
@@ -75,7 +76,9 @@ def build_corpus(
         )
         text, original = distinct.text, distinct.original
 
-    if split == "tail":
+    if not fraction:
+        held_out = Spans.of([])
+    elif split == "tail":
         held_out = hold_out_tails(text, file_of_document, fraction)
     else:
         choose = hold_out_blocks if split == "blocks" else hold_out_documents
@@ -91,7 +94,7 @@ def build_corpus(
     _account(entries, file_of_document, original, read, text, train, val)
     shares = {"found": found, "remaining": 0.0 if options.clean else found}
     retry = any(extract.retry for _, extract in files)
-    return Corpus(train, val, entries, file_of_document, shares, retry)
+    return Corpus(train, val, entries, file_of_document, shares, retry, holds_out=fraction > 0)
 
 
 def _cleanest_first(file: tuple[Source, Extract]) -> tuple[int, int, int, bytes]:

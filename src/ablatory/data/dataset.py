@@ -47,6 +47,8 @@ def _map_tokens(path: Path, dtype: str, expected: int | None = None) -> Tokens:
         raise InputError(f"{path} is missing. Restore it, or prepare the dataset again.")
     size = path.stat().st_size
     count, leftover = divmod(size, stored_dtype(dtype).itemsize)
+    if size == expected == 0 and path.stem == "val":  # nothing is held out; no map can be empty
+        return np.empty(0, stored_dtype(dtype)).view(np.memmap)
     if leftover or not count:
         raise damaged(path, f"its {size:,} bytes are not a list of {dtype} ids")
     if expected is not None and count != expected:

@@ -104,7 +104,7 @@ def resolve_data(data: Paths, cache: Path, **prepare_options: Any) -> Dataset:
 def _check_options(tokenizer: object, vocab_size: int, val_fraction: float, split: str) -> None:
     if split not in SPLITS:
         raise InputError(f"--split is {split!r}. Use one of: {', '.join(SPLITS)}.")
-    if not 0 < val_fraction < 1:
+    if not 0 <= val_fraction < 1:
         raise InputError(f"--val-fraction is {val_fraction}. Give a share between 0 and 1.")
     if tokenizer == "bpe" and not SMALLEST_BPE <= vocab_size <= LARGEST_VOCABULARY:
         raise InputError(
@@ -175,7 +175,7 @@ def _stages() -> Iterator[Stage]:
 
 
 def _require_enough(train: int, val: int, unit: str, corpus: Corpus) -> None:
-    if min(train, val) >= _FEWEST_TOKENS:
+    if (min(train, val) if corpus.holds_out else train) >= _FEWEST_TOKENS:
         return
     repeats = corpus.overlap["found"] > corpus.overlap["remaining"]
     cause = " All the held-out text also occurs in training, which --raw allows." if repeats else ""

@@ -65,7 +65,8 @@ def collect_characters(corpus: Corpus) -> Tokenizer:
     for text in (corpus.train, corpus.val):
         for window in text.windows(2**22):
             characters.update(text.read(*window).decode())
-    ends = [*corpus.train.documents[[0, -1]], *corpus.val.documents[[0, -1]]]
+    texts = [text for text in (corpus.train, corpus.val) if text.size]
+    ends = [end for text in texts for end in text.documents[[0, -1]]]
     return Tokenizer.from_characters(sorted(characters), end_of_text=len(set(ends)) > 1)
 
 

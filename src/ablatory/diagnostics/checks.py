@@ -12,6 +12,7 @@ from ablatory.training.step import GroupStep, Learner
 
 INITIAL_LOSS_TOLERANCE = 0.1  # as a share of ln(vocabulary)
 OVERFITTED_LOSS = 0.1  # as a share of ln(vocabulary), too
+OVERFITTED_SHARE = 0.95  # of tokens, for a model whose logits are capped and so cannot be sure
 OVERFIT_STEPS = 500
 
 
@@ -37,6 +38,8 @@ def run_checks(config: RunConfig, feed: Feed) -> list[dict[str, Any]]:
         group_step(step, [batch], [rate])
         if not losses[-1] >= OVERFITTED_LOSS * uniform:
             break
+    with inference(learner.model, config.system), autocast(config.system):
+        recalled = float((learner.model(batch[:, :-1]).argmax(-1) == batch[:, 1:]).float().mean())
     gap = losses[0] - uniform
     pretrained = bool(config.train.init_from)  # then lower is as it should be
     return [
@@ -48,9 +51,10 @@ def run_checks(config: RunConfig, feed: Feed) -> list[dict[str, Any]]:
         },
         {
             "name": "overfits one batch",
-            "passed": losses[-1] < OVERFITTED_LOSS * uniform,
+            "passed": losses[-1] < OVERFITTED_LOSS * uniform or recalled >= OVERFITTED_SHARE,
             "value": losses[-1],
-            "detail": f"loss {losses[-1]:.3f} after {len(losses)} steps",
+            "detail": f"loss {losses[-1]:.3f} and {recalled:.0%} of tokens right after "
+            f"{len(losses)} steps; the target is {OVERFITTED_LOSS * uniform:.3f}, or {OVERFITTED_SHARE:.0%}",
         },
         {
             "name": "causal",

@@ -5,7 +5,8 @@ learning rate therefore recompiles nothing, and the update can be part of a CUDA
 user's own optimizer is the exception.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from ablatory.config.schema import RunConfig
 from ablatory.model.interface import Model
 from ablatory.model.mup import rate_scales
 from ablatory.model.roles import has_own_tables, roles_of
+from ablatory.optim.averaging import Average
 from ablatory.optim.muon import orthogonalise
 from ablatory.optim.own import OwnOptimizer, own_function
 from ablatory.runtime.hardware import has_fast_bfloat16
@@ -44,6 +46,10 @@ class Optimizer:
         self.adam_groups: dict[tuple[float, float], list[str]] = {}  # by rate scale and decay
         self.own: OwnOptimizer | None = None
         self._assign_parameters(model, config)
+        self.average: Average | None = None
+        if self.config.average:
+            self.average = Average(self.params, self.config.average, self.device)
+            self.state |= self.average.state
 
     def _assign_parameters(self, model: Model, config: RunConfig) -> None:
         """A parameter's role decides its optimizer, its rate and its decay."""
@@ -100,7 +106,19 @@ class Optimizer:
             self._apply_muon()
         if self.own and not self.overflowed:
             self.own.step(float(self.lr))
+        if self.average:
+            self.average.update()
         return norm
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Meanwhile the model holds the averaged weights, and `tensors` the plain ones."""
+        swap = self.average.swap if self.average else lambda: None
+        swap()
+        try:
+            yield
+        finally:
+            swap()
 
     def _unscale_and_clip(self) -> Tensor:
         for param in self.params.values():
@@ -180,3 +198,5 @@ class Optimizer:
             self.own.load(tensors["own"])
         for name, own in self.state.items():
             local(own).copy_(shard_like(tensors[name], own))
+        if self.average:  # a checkpoint is written while they are swapped
+            self.average.swap()

@@ -70,7 +70,8 @@ class Run(Record):
     @property
     def diverged(self) -> bool:
         # JSON has no NaN, so a last evaluation that was not finite is stored as null.
-        return self.status == "diverged" or (self.status in FINISHED and self.val_loss is None)
+        is_lost = self.val_loss is None and self.data.val_tokens > 0
+        return self.status == "diverged" or (self.status in FINISHED and is_lost)
 
     @property
     def scored(self) -> bool:

@@ -143,6 +143,8 @@ def expand(study: Study, data: Sequence[Data], folder: Path) -> list[Group]:
                     place = folder / "data" / hashlib.sha256(recipe.encode()).hexdigest()[:12]
                     request, opened[recipe] = open_data(request, source, place)
                 own, dataset, start = study.variants[name], opened[recipe], draft.train.init_from
+                if not len(dataset.val):
+                    raise InputError("A study compares held-out loss. Set val_fraction above 0.")
                 inputs = dataset.fingerprint + (weights(start) if start else "")
                 groups[-1].append(Entry(name, own, label, size, dataset, inputs, request))
     return groups

@@ -10,6 +10,7 @@ from typing import Any
 
 from ablatory.config.loading import Overrides
 from ablatory.config.study import Study, StudySource
+from ablatory.config.times import parse_budget
 from ablatory.console import say
 from ablatory.data.dataset import Dataset
 from ablatory.errors import AblatoryError, InputError
@@ -25,7 +26,6 @@ from ablatory.studies.measuring import measure
 from ablatory.studies.overview import show_plan
 from ablatory.studies.plan import make_plan
 from ablatory.studies.progress import Progress
-from ablatory.studies.timing import parse_budget
 from ablatory.training.display import StudyDisplay, live_display
 from ablatory.training.request import Data
 

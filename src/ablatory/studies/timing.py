@@ -1,6 +1,5 @@
 """How long a study will take, and how long its runs may be: equal FLOPs, equal time, a budget."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,16 +17,6 @@ SECONDS_TO_START = 5
 SECONDS_TO_COMPILE = 20
 OVERHEAD = 1.15  # evaluation, and cores that share a memory bus
 FEWEST_STEPS = 20
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_PART = r"(\d+(?:\.\d+)?)\s*(s|m|h|d)(?:ec|econd|in|inute|r|our|ay)?s?\s*"
-
-
-def parse_budget(text: str) -> float:
-    text = text.strip().lower()
-    seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
-    if not re.fullmatch(f"(?:{_PART})+", text) or not seconds:
-        raise InputError(f"--budget {text} is not a time. Give one such as 90s, 20m or 1h30m.")
-    return seconds
 
 
 def expected_runs(entry: Entry, seeds: int) -> int:

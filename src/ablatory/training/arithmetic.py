@@ -65,7 +65,7 @@ def _shrunken(config: RunConfig) -> RunConfig:
     ideas["active_experts"] = min(model.active_experts, 2)
     return small.replace(
         model=model.replace(**SHRUNKEN["model"], **ideas, dropout=0.125 * bool(model.dropout)),
-        optim=config.optim.replace(**SHRUNKEN["optim"]),
+        optim=config.optim.replace(**SHRUNKEN["optim"], average=0.5 * bool(config.optim.average)),
         train=small.train.replace(loss=config.train.loss),
         system=small.system.replace(**system, attention=attention, kernels=config.system.kernels),
     )
@@ -82,9 +82,9 @@ def _compute(config: RunConfig) -> list[float]:
     starts = TrainingWindows([(0, len(text))], context, context).starts(0, 0, 8 * (STEPS + 1))
     *batches, last = text[torch.from_numpy(starts)[:, None] + torch.arange(context + 1)].split(8)
     rates = [learning_rate(config, step) for step in range(config.steps)]
-    group_step = GroupStep([Learner(model, config)])
+    group_step = GroupStep([learner := Learner(model, config)])
     steps = [group_step(n, [batch], [rates[n]])[0] for n, batch in enumerate(batches)]
-    with torch.no_grad():
+    with torch.no_grad(), learner.optimizer.averaged():
         scored = model.eval().token_losses(last[:, :-1], last[:, 1:])
     values = [
         *torch.cat([*steps, scored[:, -1]]).tolist(),

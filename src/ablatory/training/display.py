@@ -19,7 +19,6 @@ class RunDisplay(Watcher):
         self.last_line = time.monotonic()
 
     def expect(self, steps: int) -> None:
-        """So many steps remain."""
         self.bar.update(self.task, total=self.bar.tasks[0].completed + steps)
 
     def advance(self, steps: int, status: str | None) -> None:

@@ -42,7 +42,14 @@ class Feed:
         holdout = config.train.holdout
         held_out = held_out_spans(len(dataset.val), config.train.held_out_part)
         self.spans = [(0, len(self.tokens))]
-        self._require_a_window(held_out, "held-out tokens")
+        if len(dataset.val):
+            remedy = ", or hold nothing out with data.val_fraction=0" * (holdout == "val")
+            self._require_a_window(held_out, "held-out tokens", remedy)
+        elif len(self.tokens) <= self.context:
+            raise InputError(
+                f"Too little text: there are {len(self.tokens):,} training tokens, and one window "
+                f"needs {self.context + 1:,}. Add documents or lower model.context."
+            )
         if holdout != "val":
             self.spans, aside = set_aside_for_tuning(len(self.tokens), self.context)
             self._require_a_window(aside, "set aside for tuning", ", or set tune=none")
@@ -84,6 +91,11 @@ class Feed:
         if self.device.type == "cpu" or len(self.tokens) > RESIDENT_TOKENS:
             return None
         return torch.from_numpy(self.tokens.astype(np.int32)).to(self.device)
+
+    @property
+    def steps_per_evaluation(self) -> float:
+        """Scoring a window costs about a third of training on it."""
+        return (len(self.held_out) + len(self.training_sample)) / self.batch / 3
 
     def passes(self, steps: int) -> float:
         """How often each training token is seen, on average."""

@@ -11,6 +11,8 @@ from ablatory.runtime.system import autocast, inference
 from ablatory.training.feed import Feed
 from ablatory.training.step import Learner
 
+NOT_EVALUATED = dict.fromkeys(["train_loss", "val_loss", "val_perplexity", "val_bits_per_byte"])
+
 
 def _record(score: Score) -> dict[str, Any]:
     loss = score.loss if score.tokens else None
@@ -26,6 +28,10 @@ def curve_loss(learner: Learner, feed: Feed) -> float:
 
 def evaluate(learner: Learner, feed: Feed) -> dict[str, Any]:
     dataset, system = feed.dataset, learner.config.system
+    if not len(feed.held_out):
+        with inference(learner.model, system), autocast(system):
+            scores = Scorer(learner.model, None, learner.world).score_windows(feed.training_sample)
+        return NOT_EVALUATED | {"train_loss": scores[0].loss, "val_sampled": False}
     documents, blocks = {}, []
     if feed.config.train.holdout != "tuning":
         documents = {source: (start, end) for source, start, end in dataset.val_documents}

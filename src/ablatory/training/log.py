@@ -19,6 +19,9 @@ from ablatory.runtime.system import dtype_of
 class Watcher:
     """Hears about a group as it trains. This one ignores it all."""
 
+    def expect(self, steps: int) -> None:
+        """So many steps remain."""
+
     def advance(self, steps: int, status: str | None) -> None:
         """A member took `steps` more steps."""
 
@@ -69,7 +72,8 @@ class RunLog:
     def steps(self, rows: list[dict[str, Any]]) -> None:
         row, status = rows[-1], None
         evaluated = "val_loss" in row
-        if evaluated or not self.previous or row["step"] % self.config.train.log_every == 0:
+        is_due = row["step"] % self.config.train.log_every == 0 or "train_loss" in row
+        if evaluated or is_due or not self.previous:
             status = self._status(row)
             self._write(status)
             self._to_tensorboard(row)
@@ -78,6 +82,8 @@ class RunLog:
             label = " (on a fixed sample)" if row["val_sampled"] else ""
             training = f"training loss {row['train_loss']:.4f}, " if "train_loss" in row else ""
             self.note(f"step {row['step']:,}: {training}held-out loss {row['val_loss']:.4f}{label}")
+        elif "train_loss" in row:
+            self.note(f"step {row['step']:,}: training loss {row['train_loss']:.4f}")
 
     def _status(self, row: dict[str, Any]) -> str:
         step, total = row["step"], self.config.steps

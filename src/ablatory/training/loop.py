@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from threading import Event
@@ -25,6 +25,7 @@ CHECKPOINT_SHARE = 0.02
 BUNCH_SECONDS = 0.1
 # What members of a group may differ in. They must share the context.
 PER_MEMBER_KEYS = ("data.", "model.", "optim.", "train.seed", "train.micro_batch", "train.loss")
+Correction = Callable[[Run], RunConfig | None]
 
 
 def train_group(
@@ -34,12 +35,13 @@ def train_group(
     watcher: Watcher,
     world: World = ALONE,
     standalone: bool = True,
+    corrected: Correction | None = None,
 ) -> None:
     """Train each member in its folder, from its latest checkpoint if it has one.
 
     When `stop` is set, the members are saved and KeyboardInterrupt is raised. A study's runs are
     not `standalone`: only their last step counts, so they save neither a best checkpoint nor a
-    final optimizer state.
+    final optimizer state. `corrected` may give a single run another length as it goes.
     """
     shared = members[0][1]
     with process_settings(shared.system), ExitStack() as stack:
@@ -57,14 +59,14 @@ def train_group(
                 return
             # A kill between two members' saves leaves some behind. They catch up first.
             step = min(run.step for run in runs)
-            until = min([run.step for run in runs if run.step > step] + [shared.steps])
-            if _advance([run for run in runs if run.step == step], until, stop):
+            until = min([run.step for run in runs if run.step > step] + [runs[0].config.steps])
+            if _advance([run for run in runs if run.step == step], until, stop, corrected):
                 for run in runs:
                     run.finish(run.ending() or "interrupted")
                 raise KeyboardInterrupt
 
 
-def _advance(runs: list[Run], until: int, stop: Event) -> bool:
+def _advance(runs: list[Run], until: int, stop: Event, corrected: Correction | None) -> bool:
     """Step until `until`, or until a member ends. Returns whether it was told to stop."""
     feed, world, train = runs[0].feed, runs[0].world, runs[0].config.train
     group_step = GroupStep([run.learner for run in runs])
@@ -91,6 +93,9 @@ def _advance(runs: list[Run], until: int, stop: Event) -> bool:
             run.record(_rows(run, own, (paused - started) / len(runs)), save=stopping or overdue)
         if stopping or any(run.ending() for run in runs):
             return stopping
+        if corrected and (config := world.from_main(lambda: corrected(runs[0]))):
+            runs[0].change_length(config)
+            return False
         results, started = [], time.perf_counter()
         if overdue:  # the longer a save takes, the rarer it is
             next_save = started + max(CHECKPOINT_SECONDS, (started - paused) / CHECKPOINT_SHARE)

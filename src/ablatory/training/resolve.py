@@ -14,11 +14,17 @@ from ablatory.training.sizing import suited_to
 
 EVALUATION_SHARE = 0.06
 MOST_EVALUATIONS = 20
+FINE_TUNING_STEPS, FINE_TUNING_PASSES = 100, 20  # on little text, whichever comes first
 FINAL_RATE = {"cosine": 0.1, "linear": 0.02, "constant": 1.0}
 
 
-def resolve(request: Request, dataset: Dataset, earlier: RunConfig | None = None) -> RunConfig:
-    """Fill in all but the system. What an `earlier` attempt at the run chose is kept."""
+def resolve(
+    request: Request, dataset: Dataset, earlier: RunConfig | None = None, flops: float | None = None
+) -> RunConfig:
+    """Fill in all but the system. What an `earlier` attempt at the run chose is kept.
+
+    With `flops`, the size is the one that suits so much work.
+    """
     settings = dict(request.settings)
     open_keys = [key for key, value in settings.items() if is_left_to_corpus(key, value)]
     if earlier:
@@ -29,7 +35,7 @@ def resolve(request: Request, dataset: Dataset, earlier: RunConfig | None = None
         on_cpu = (pick_device(device).type if device == "auto" else device) == "cpu"
         groups = settings.get("model.kv_heads")
         groups = int(str(groups)) if str(groups).isdecimal() else 0
-        settings |= suited_to(dataset, draft, open_keys, on_cpu, groups)
+        settings |= suited_to(dataset, draft, open_keys, on_cpu, groups, flops)
     config = to_config(settings)
     model, optim, train = config.model, config.optim, config.train
 
@@ -43,13 +49,19 @@ def resolve(request: Request, dataset: Dataset, earlier: RunConfig | None = None
         raise InputError(f"train.scored_from leaves none of the {vocab_size:,} ids. Lower it.")
     feed = Feed(dataset, config)
     steps = train.steps or math.ceil((train.epochs or 1) * len(feed.windows) / train.batch)
-    decay_steps = optim.decay_steps or (earlier and earlier.optim.decay_steps) or steps
+    if train.init_from and not (train.steps or train.epochs):
+        enough = min(FINE_TUNING_STEPS, math.ceil(FINE_TUNING_PASSES / feed.passes(1)))
+        steps = earlier.steps if earlier else max(steps, enough)
+    decay_steps = optim.decay_steps or steps
+    if earlier and earlier.optim.decay_steps != earlier.steps:  # it did not follow the length
+        decay_steps = optim.decay_steps or earlier.optim.decay_steps or steps
+    if train.patience and not len(dataset.val):
+        raise InputError("train.patience watches held-out loss, and nothing is held out.")
     min_lr = optim.lr * FINAL_RATE.get(optim.schedule, 0) if optim.min_lr is None else optim.min_lr
     if min_lr > optim.lr:
         raise InputError(f"optim.min_lr ({min_lr:g}) is above optim.lr ({optim.lr:g}). Lower it.")
-    # Scoring a window costs about a third of training on it.
-    evaluation_steps = (len(feed.held_out) + len(feed.training_sample)) / train.batch / 3
-    evaluations = min(MOST_EVALUATIONS, max(1, int(EVALUATION_SHARE * steps / evaluation_steps)))
+    affordable = int(EVALUATION_SHARE * steps / feed.steps_per_evaluation)
+    evaluations = min(MOST_EVALUATIONS, max(1, affordable))
     if train.patience:
         evaluations = max(MOST_EVALUATIONS, 4 * train.patience)
     eval_every = earlier.train.eval_every if earlier else math.ceil(steps / evaluations)

@@ -24,7 +24,7 @@ from ablatory.training import arithmetic
 from ablatory.training.effects import idle_keys
 from ablatory.training.feed import Feed
 from ablatory.training.health import Health
-from ablatory.training.held_out import curve_loss, evaluate
+from ablatory.training.held_out import NOT_EVALUATED, curve_loss, evaluate
 from ablatory.training.log import RunLog, Watcher
 from ablatory.training.starting import starting_model
 from ablatory.training.step import Learner
@@ -33,7 +33,6 @@ SAMPLE_TOKENS = 100
 CURVE_POINTS = 8  # at least, in a study's run
 PICTURE_AFTER_SECONDS = 20  # importing matplotlib would be a large part of a shorter run
 PICTURE_GROWTH = 1.05  # drawing reads every step so far, so it must get rarer as the run goes on
-NOT_EVALUATED = dict.fromkeys(["train_loss", "val_loss", "val_perplexity", "val_bits_per_byte"])
 
 
 @dataclass
@@ -117,6 +116,14 @@ class Run:
             self.folder.drop_metrics_after(self.step)
         self.folder.write_summary(self.summary())
 
+    def change_length(self, config: RunConfig) -> None:
+        self.log.note(f"To keep to the budget, the run now ends at step {config.steps:,}.")
+        self.log.watcher.expect(config.steps - self.step)
+        self.config = self.log.config = config
+        self.eval_every = config.train.eval_every or config.steps
+        if self.world.is_main:
+            write_config(self.folder.path, config)
+
     def _is_due(self, every: int | None) -> bool:
         return self.step == self.config.steps or bool(every and self.step % every == 0)
 
@@ -139,13 +146,15 @@ class Run:
         if self.health and self._is_due(self.config.train.log_every):
             rows[-1]["health"] = self.health.read(self.step)
         if self.status == "running" and self._is_due(self.eval_every):
-            rows[-1] |= self._evaluate() if self.standalone else self._evaluate_in_study()
+            with self.learner.optimizer.averaged():
+                rows[-1] |= self._evaluate() if self.standalone else self._evaluate_in_study()
         if self.world.is_main:
             self.folder.append_metrics(rows)
         self.log.steps(rows)
         due = self._is_best or self._is_due(self.config.train.checkpoint_every) or self.ending()
         if (save or due) and self.status != "diverged":
-            self._save()
+            with self.learner.optimizer.averaged():
+                self._save()
         self.progress.overhead_seconds += time.perf_counter() - started
 
     def _note_what_compiled(self) -> None:
@@ -182,10 +191,12 @@ class Run:
     def _evaluate(self) -> dict[str, Any]:
         progress, result = self.progress, evaluate(self.learner, self.feed)
         losses = {key: result[key] for key in ("train_loss", "val_loss", "val_sampled")}
-        if not math.isfinite(result["val_loss"]):
+        if not math.isfinite(result["val_loss"] or result["train_loss"]):
             self.status = "diverged"
             return losses
         progress.evaluation = result
+        if result["val_loss"] is None:  # nothing is held out, so no step is the best
+            return {"train_loss": result["train_loss"]}
         if progress.best_val_loss is None or result["val_loss"] < progress.best_val_loss:
             progress.best_step, progress.evaluations_since_best = self.step, 0
             progress.best_val_loss = result["val_loss"]
@@ -265,7 +276,7 @@ class Run:
             or self.config.train.holdout == "tuning"
         ):
             return None
-        with inference(model, self.config.system):
+        with inference(model, self.config.system), self.learner.optimizer.averaged():
             text = LanguageModel(model, tokenizer).generate("", tokens=SAMPLE_TOKENS, seed=0)
         return {"prompt": "", "text": text}
 

@@ -1,6 +1,7 @@
 """`train`: one run, started or continued, in one process or under torchrun."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from ablatory.config.code import store_code
 from ablatory.config.identity import LATER_KEYS, defining_settings
 from ablatory.config.loading import Overrides, to_config
 from ablatory.config.schema import RunConfig
+from ablatory.config.times import parse_budget
 from ablatory.console import say, warn
 from ablatory.data.dataset import Dataset
 from ablatory.errors import AblatoryError, InputError
@@ -18,6 +20,7 @@ from ablatory.runs.folder import RunFolder
 from ablatory.runtime.auto import choose_system, describe_system, keep_choices
 from ablatory.runtime.interrupts import stop_requests
 from ablatory.runtime.parallel import joined_world
+from ablatory.training.budget import Budget, with_length
 from ablatory.training.display import RunDisplay, live_display
 from ablatory.training.effects import explain_idle_keys, require_effective
 from ablatory.training.loop import train_group
@@ -28,17 +31,27 @@ from ablatory.training.soundness import require_sound_parts
 
 
 def train(
-    config: str | Path | None = None, *, data: Data, out: str | Path, overrides: Overrides = None
+    config: str | Path | None = None,
+    *,
+    data: Data,
+    out: str | Path,
+    overrides: Overrides = None,
+    budget: str | float | None = None,
 ) -> dict[str, Any]:
-    """Train one model from a preset or YAML file, or continue it. Returns `run.json`."""
+    """Train one model from a preset or YAML file, or continue it. Returns `run.json`.
+
+    `budget` is the time for the whole call: seconds, or text such as "2m".
+    """
     request, folder = Request.of(config, overrides), RunFolder(user_path(out))
+    seconds = parse_budget(budget) if isinstance(budget, str) else budget
+    timed = None if seconds is None else Budget(seconds, request)
     with joined_world(request.draft().system.device) as world, ExitStack() as stack:
         dataset = None
 
         def plan() -> tuple[RunConfig | None, Path]:
             nonlocal dataset
             stack.enter_context(output_folder(folder.path, "run"))
-            resolved, dataset = _plan(request, data, folder, world.size)
+            resolved, dataset = _plan(request, data, folder, world.size, timed)
             return resolved, dataset.path
 
         resolved, data_path = world.from_main(plan)
@@ -46,15 +59,16 @@ def train(
             dataset = dataset or Dataset.open(data_path)
             with stop_requests() as stop, live_display(RunDisplay) as display:
                 display.expect(resolved.steps)
-                train_group([(folder.path, resolved)], dataset, stop, display, world)
+                members, corrected = [(folder.path, resolved)], timed.corrected if timed else None
+                train_group(members, dataset, stop, display, world, corrected=corrected)
         summary = world.from_main(folder.summary)
-    if summary["val_loss"] is None:
+    if summary["train_loss"] is None:
         raise AblatoryError(divergence_advice(folder.path, summary["step"]))
     return summary
 
 
 def _plan(
-    request: Request, data: Data, folder: RunFolder, processes: int
+    request: Request, data: Data, folder: RunFolder, processes: int, budget: Budget | None
 ) -> tuple[RunConfig | None, Dataset]:
     """The configuration to train with, or None when the run is already finished."""
     # The checkpoint's own copy says what its weights were trained with. config.yaml may be edited.
@@ -73,7 +87,16 @@ def _plan(
     request, dataset = open_data(request, data, folder.path / "data", folder if earlier else None)
     if earlier:
         folder.require_same_data(dataset.fingerprint, dataset.tokenizer)
-    config = resolve(request, dataset, earlier)
+    is_from_0_1 = bool(checkpoint and checkpoint.state()["format_version"] == 1)
+    if earlier and budget:  # it goes on to the length that it was given
+        request = with_length(request, earlier.steps)
+    if earlier and is_from_0_1:  # whose decay keeps its first length
+        kept = {"optim.decay_steps": earlier.optim.decay_steps}
+        request = replace(request, settings=kept | request.settings)
+    if budget and not earlier:
+        config = budget.plan(request, dataset, processes)
+    else:
+        config = resolve(request, dataset, earlier)
     if earlier:
         config = keep_choices(config, earlier.system)
         if config.train.micro_batch == "auto":
@@ -82,12 +105,15 @@ def _plan(
             )
     config = choose_system(config, processes=processes)
     if earlier:
-        _require_same_settings(folder, earlier, config)
+        _require_same_settings(folder, earlier, config, is_from_0_1)
         step, status = (folder.summary()[key] for key in ("step", "status"))
         if folder.is_finished() and (step == config.steps or status != "completed"):
             say(f"{folder.path} is already finished ({status.replace('_', ' ')}).")
             return None, dataset
-        if config.steps > earlier.steps and config.optim.schedule != "constant":
+        is_raised = config.steps > earlier.steps and config.optim.schedule != "constant"
+        if is_raised and config.optim.decay_steps != earlier.optim.decay_steps:
+            say(f"The rate goes on as in a run that was planned for {config.steps:,} steps.")
+        elif is_raised and config.steps > (config.optim.decay_steps or 0):
             warn(
                 f"Decay ends at step {config.optim.decay_steps:,}, as first planned. Later steps "
                 f"run at optim.min_lr={config.optim.min_lr:g}."
@@ -106,12 +132,16 @@ def _plan(
     return to_config(config.settings() | store_code(config, folder.path)), dataset
 
 
-def _require_same_settings(folder: RunFolder, earlier: RunConfig, config: RunConfig) -> None:
-    checkpoint = find_checkpoint(folder.path, "latest")
-    stored_neighbours = bool(checkpoint and checkpoint.state()["format_version"] > 1)
-    before, now = (LATER_KEYS | defining_settings(c, stored_neighbours) for c in (earlier, config))
+def _require_same_settings(
+    folder: RunFolder, earlier: RunConfig, config: RunConfig, is_from_0_1: bool
+) -> None:
+    before, now = (LATER_KEYS | defining_settings(c, not is_from_0_1) for c in (earlier, config))
     if config.steps > earlier.steps:
         before["train.steps"] = config.steps
+        if (earlier.optim.decay_steps, config.optim.decay_steps) == (earlier.steps, config.steps):
+            before["optim.decay_steps"] = config.steps
+            if min(config.optim.warmup_steps, earlier.steps // 3) == earlier.optim.warmup_steps:
+                before["optim.warmup_steps"] = config.optim.warmup_steps  # it had been shortened
     changed = [
         f"{key} ({before.get(key, 'unset')} before, {now.get(key, 'unset')} now)"
         for key in before | now

@@ -34,6 +34,7 @@ LADDER = [
     Shape(40_000_000, layers=8, width=384, context=512, batch=64),
     Shape(400_000_000, layers=12, width=768, context=1024, batch=128),
 ]
+BUDGET_WIDTHS = (64, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768)
 HEAD_WIDTH = 56
 TOKENS_PER_PARAMETER = 20
 MOST_PASSES = 5
@@ -43,8 +44,23 @@ FEWEST_CPU_TOKENS_PER_PARAMETER = 4
 DECAY_TIMESCALES = 6  # per run: then weights forget in less than one of five passes
 
 
+def _shapes_for(tokens: int) -> list[Shape]:
+    """Finer steps than the ladder's, up to twice the width that the corpus would get."""
+    own = max(rung for rung in LADDER if tokens >= rung.least_tokens)
+    shapes = []
+    for width in [width for width in BUDGET_WIDTHS if width <= 2 * own.width]:
+        rung = max(rung for rung in LADDER if rung.width <= width)
+        shapes.append(min(rung, own)._replace(layers=rung.layers, width=width))
+    return shapes
+
+
 def suited_to(
-    dataset: Dataset, given: RunConfig, open_keys: Collection[str], on_cpu: bool, kv_heads: int = 0
+    dataset: Dataset,
+    given: RunConfig,
+    open_keys: Collection[str],
+    on_cpu: bool,
+    kv_heads: int = 0,
+    flops: float | None = None,
 ) -> Settings:
     """Values for `open_keys`. Each follows from those before it, whether chosen or `given`."""
     tokens, settings = len(dataset.train), given.settings()
@@ -58,20 +74,27 @@ def suited_to(
         return 16 * layers * width**2 + dataset.vocab_size * width
 
     def affordable_tokens(size: int) -> float:
-        return CPU_FLOPS / (6 * size) if on_cpu else float("inf")
+        return (flops or (CPU_FLOPS if on_cpu else float("inf"))) / (6 * size)
 
     def suits(shape: Shape) -> bool:
         size = params(shape.layers, shape.width)
         affordable = affordable_tokens(size) >= FEWEST_CPU_TOKENS_PER_PARAMETER * size
         return tokens >= shape.least_tokens and affordable
 
+    def takes_long_enough(shape: Shape) -> bool:
+        size = params(shape.layers, shape.width)
+        return 6 * size * min(MOST_PASSES * tokens, TOKENS_PER_PARAMETER * size) >= (flops or 0)
+
     shape = max(filter(suits, LADDER), default=LADDER[0])
+    if flops is not None:
+        shapes = _shapes_for(tokens)
+        shape = next(filter(takes_long_enough, shapes), shapes[-1])
     layers, width = settle("model.layers", shape.layers), settle("model.width", shape.width)
     even = [heads for heads in range(1, width // 2 + 1) if width % (2 * heads) == 0]
     if kv_heads:  # each should serve several heads
         even = [heads for heads in even if heads % kv_heads == 0 and heads > kv_heads] or even
     settle("model.heads", min(even, key=lambda heads: abs(width / heads - HEAD_WIDTH), default=1))
-    context = settle("model.context", max(2, min(shape.context, len(dataset.val) // 2)))
+    context = settle("model.context", max(2, min(shape.context, (len(dataset.val) or tokens) // 2)))
     per_step = settle("train.batch", shape.batch) * context
 
     size = params(layers, width)

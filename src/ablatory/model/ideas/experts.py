@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ablatory.model.context import Context
 from ablatory.model.gpt import make_named_part
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from ablatory.config.schema import ModelConfig
 
 BALANCE_WEIGHT = 0.01
-TILES_PER_EXPERT = 8  # on average; so padding adds about an eighth to the work
+TILES_PER_EXPERT = 8  # on average; so padding adds at most an eighth to the work
 
 
 class Experts(nn.Module):
@@ -29,7 +30,7 @@ class Experts(nn.Module):
         self.router = nn.Linear(config.width, config.experts, bias=False)
         experts = [make_named_part("ffn", config, layer) for _ in range(config.experts)]
         self.experts = nn.ModuleList(experts)
-        self.can_tile = type(experts[0]) is FFN
+        self.is_built_in = type(experts[0]) is FFN
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         probabilities = self.router(x).float().softmax(-1)  # [B, T, experts]
@@ -48,10 +49,10 @@ class Experts(nn.Module):
         owners, order = choices.flatten().sort(stable=True)
         rows = x.flatten(0, 1).index_select(0, order // self.active)
         counts = chosen.long().sum((0, 1))
-        if self.can_tile and needs_fixed_shapes(x):
+        if self.is_built_in and needs_fixed_shapes(x):
             rows = in_tiles(self.experts, rows, owners, counts)
         else:
-            rows = one_by_one(self.experts, rows, counts, context)
+            rows = one_by_one(self.experts, rows, counts, context, pads=self.is_built_in)
         rows = torch.empty_like(rows).index_copy(0, order, rows).view(*choices.shape, -1)
         return (rows * weights[..., None].to(rows.dtype)).sum(2).to(rows.dtype)
 
@@ -61,12 +62,23 @@ def needs_fixed_shapes(x: Tensor) -> bool:
     return torch.compiler.is_compiling() or (x.is_cuda and torch.is_grad_enabled())
 
 
-def one_by_one(experts: nn.ModuleList, rows: Tensor, counts: Tensor, context: Context) -> Tensor:
+def one_by_one(
+    experts: nn.ModuleList, rows: Tensor, counts: Tensor, context: Context, pads: bool
+) -> Tensor:
     # An outline of a model, from which costs are counted, has no values to route by.
     shares = rows.tensor_split(len(experts)) if rows.is_meta else rows.split(counts.tolist())
-    pairs = zip(experts, shares, strict=True)
-    learns = torch.is_grad_enabled()  # then DDP expects a gradient of every expert
-    return torch.cat([ffn(own[None], context)[0] for ffn, own in pairs if learns or len(own)])
+    # oneDNN builds a kernel for each new shape, so the rows are rounded up to a few.
+    pads = pads and rows.is_cpu and torch.backends.mkldnn.enabled
+    size, outputs = tile_size(rows, experts) if pads else 1, []
+    for ffn, own in zip(experts, shares, strict=True):
+        if len(own) or torch.is_grad_enabled():  # DDP expects a gradient of every expert
+            padded = F.pad(own, (0, 0, 0, -len(own) % size))
+            outputs.append(ffn(padded[None], context).squeeze(0)[: len(own)])
+    return torch.cat(outputs)
+
+
+def tile_size(rows: Tensor, experts: nn.ModuleList) -> int:
+    return -(-len(rows) // (TILES_PER_EXPERT * len(experts)))
 
 
 def in_tiles(experts: nn.ModuleList, rows: Tensor, owners: Tensor, counts: Tensor) -> Tensor:
@@ -74,7 +86,7 @@ def in_tiles(experts: nn.ModuleList, rows: Tensor, owners: Tensor, counts: Tenso
 
     Each expert's rows are padded to whole tiles, and each tile is multiplied by its own weights.
     """
-    size = -(-len(rows) // (TILES_PER_EXPERT * len(experts)))
+    size = tile_size(rows, experts)
     tiles = len(rows) // size + len(experts)  # enough for any routing
     padding = -counts % size
     places = torch.arange(len(rows), device=rows.device) + (padding.cumsum(0) - padding)[owners]
