@@ -120,12 +120,16 @@ def test_resume_is_bitwise_with_dropout_across_an_epoch(
 def test_a_finished_run_repeats_nothing_and_can_be_lengthened(train, tmp_path, final_weights):
     first = train("train.steps=20")
     assert train("train.steps=20") == first
-    longer = train("train.steps=30")
-    assert (longer["resumed_at"], longer["steps_raised"]) == ([20], [{"from": 20, "to": 30}])
-    train("train.steps=30", out="planned")
+    assert train("train.steps=22")["resumed_at"] == [20]
+    finished = final_weights(tmp_path / "run")
+    longer = train("train.steps=34")
+    assert longer["resumed_at"] == [20, 12]  # so many more repay going back to a high rate
+    assert longer["steps_raised"] == [{"from": 20, "to": 22}, {"from": 22, "to": 34}]
+    assert_identical(final_weights(tmp_path / "run/checkpoints/earlier-step-000022"), finished)
+    train("train.steps=34", out="planned")
     rates = [[row["lr"] for row in RunFolder(tmp_path / n).metrics()] for n in ("run", "planned")]
-    assert rates[0][20:] == rates[1][20:]
-    assert train("train.steps=30") == longer
+    assert rates[0][12:] == rates[1][12:]
+    assert train("train.steps=34") == longer
 
 
 def test_a_decay_that_was_asked_for_keeps_its_length(train, tmp_path, final_weights):

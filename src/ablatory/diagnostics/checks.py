@@ -54,7 +54,8 @@ def run_checks(config: RunConfig, feed: Feed) -> list[dict[str, Any]]:
             "passed": losses[-1] < OVERFITTED_LOSS * uniform or recalled >= OVERFITTED_SHARE,
             "value": losses[-1],
             "detail": f"loss {losses[-1]:.3f} and {recalled:.0%} of tokens right after "
-            f"{len(losses)} steps; the target is {OVERFITTED_LOSS * uniform:.3f}, or {OVERFITTED_SHARE:.0%}",
+            f"{len(losses)} steps; the target is a loss of {OVERFITTED_LOSS * uniform:.3f}, "
+            f"or {OVERFITTED_SHARE:.0%} right",
         },
         {
             "name": "causal",

@@ -1,6 +1,6 @@
 """Checkpoints: safetensors and JSON, written aside and then named in an index.
 
-checkpoints/index.json      which folders are the latest and the best
+checkpoints/index.json      which folders are the latest, the best, and the one from midway
 checkpoints/step-000120/    model.safetensors, optimizer.safetensors, state.json,
                             config.yaml, tokenizer.json
 """
@@ -11,8 +11,9 @@ import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -24,7 +25,7 @@ from ablatory.errors import AblatoryError, InputError
 from ablatory.files import atomic, damaged, read_json, remove, write_json
 from ablatory.runs.folder import FORMAT_VERSION, read_config, write_config
 
-Which = Literal["best", "latest"]
+Which = Literal["best", "latest", "midway"]
 _NAME = re.compile(r"step-\d+")
 # A checkpoint, whole or half written. A copy under another name is the user's.
 _OWN = re.compile(rf"{_NAME.pattern}|\.{_NAME.pattern}\.partial")
@@ -89,14 +90,14 @@ def _index(run: Path) -> dict[str, str]:
     if not file.exists():
         return {}
     index = read_json(file, FORMAT_VERSION)
-    names = {key: str(name) for key, name in index.items() if key in ("latest", "best")}
+    names = {key: str(name) for key, name in index.items() if key in get_args(Which)}
     if "latest" not in names or not all(map(_NAME.fullmatch, names.values())):
         raise damaged(file, "it names no checkpoint")
     return names
 
 
 def find_checkpoint(run: Path, which: Which) -> Checkpoint | None:
-    """Before the first evaluation there is no best, and the latest stands in."""
+    """Where there is no such checkpoint yet, the latest stands in."""
     index = _index(run)
     return Checkpoint(run / "checkpoints" / index.get(which, index["latest"])) if index else None
 
@@ -110,6 +111,26 @@ def open_checkpoint(path: Path, which: Which = "best") -> Checkpoint:
     raise InputError(f"{path} holds no checkpoint. Let the run train until it has saved one.")
 
 
+def go_back(run: Path, checkpoint: Checkpoint) -> list[Path]:
+    """Make `checkpoint` the latest. Later ones are set aside for the user, and returned."""
+    folder, index, step = run / "checkpoints", _index(run), checkpoint.state()["step"]
+    later = sorted({name for name in index.values() if int(name.split("-")[1]) > step})
+    copies = []
+    for name in later:
+        free = (folder / f"earlier{f'-{n}' * (n > 1)}-{name}" for n in count(1))
+        copies.append(next(path for path in free if not path.exists()))
+        with atomic(copies[-1]) as scratch:
+            shutil.copytree(folder / name, scratch)
+    index = {role: name for role, name in index.items() if name not in later}
+    index["latest"] = checkpoint.path.name
+    write_json(folder / "index.json", {"format_version": FORMAT_VERSION, **index})
+    return copies
+
+
+def has_best(run: Path) -> bool:
+    return "best" in _index(run)
+
+
 def save_checkpoint(
     run: Path,
     config: RunConfig,
@@ -117,6 +138,7 @@ def save_checkpoint(
     tensors: Mapping[str, dict[str, Tensor]],
     state: dict[str, Any],
     is_best: bool,
+    is_midway: bool = False,
 ) -> None:
     """A kill or a full disk at any point leaves the index naming whole checkpoints."""
     folder, name = run / "checkpoints", checkpoint_name(state["step"])
@@ -143,7 +165,8 @@ def save_checkpoint(
             for kind in tensors:  # safetensors lets only the owner read its files
                 shutil.copymode(scratch / "state.json", scratch / f"{kind}.safetensors")
             write_config(scratch, config)
-    index |= {"latest": name} | ({"best": name} if is_best else {})
+    roles = {"latest": True, "best": is_best, "midway": is_midway}
+    index |= {role: name for role, holds in roles.items() if holds}
     write_json(folder / "index.json", {"format_version": FORMAT_VERSION, **index})
     for old in folder.iterdir():
         if _OWN.fullmatch(old.name) and old.name not in index.values():

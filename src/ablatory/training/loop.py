@@ -73,7 +73,8 @@ def _advance(runs: list[Run], until: int, stop: Event, corrected: Correction | N
     # Results are read in bunches: reading makes the host wait for a GPU, and writing each row at
     # once would be a tenth of a tiny model's step.
     on_cpu = feed.device.type == "cpu"
-    pauses = [n for n in (train.log_every, runs[0].eval_every, train.checkpoint_every, until) if n]
+    periods = (train.log_every, runs[0].eval_every, train.checkpoint_every, runs[0].midway, until)
+    pauses = [n for n in periods if n]
     results, started = [], time.perf_counter()
     next_save = math.inf if train.checkpoint_every else started + CHECKPOINT_SECONDS
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,13 @@ from ablatory.files import damaged
 from ablatory.inference.language_model import LanguageModel
 from ablatory.model.build import model_with_weights, weights_of
 from ablatory.model.cost import cost_of
-from ablatory.runs.checkpoints import Checkpoint, checkpoint_name, find_checkpoint, save_checkpoint
+from ablatory.runs.checkpoints import (
+    Checkpoint,
+    checkpoint_name,
+    find_checkpoint,
+    has_best,
+    save_checkpoint,
+)
 from ablatory.runs.folder import HISTORY, RunFolder, write_config
 from ablatory.runtime.parallel import World, is_sharded, local, whole
 from ablatory.runtime.provenance import provenance
@@ -30,6 +36,7 @@ from ablatory.training.starting import starting_model
 from ablatory.training.step import Learner
 
 SAMPLE_TOKENS = 100
+MIDWAY = 0.6  # of the steps
 CURVE_POINTS = 8  # at least, in a study's run
 PICTURE_AFTER_SECONDS = 20  # importing matplotlib would be a large part of a shorter run
 PICTURE_GROWTH = 1.05  # drawing reads every step so far, so it must get rarer as the run goes on
@@ -85,6 +92,13 @@ class Run:
     def step(self) -> int:
         return self.progress.step
 
+    @property
+    def midway(self) -> int | None:
+        """Where the rate is still high. A run that is made much longer goes on from there."""
+        optim, steps = self.config.optim, self.config.steps
+        decays = optim.schedule != "constant" and optim.decay_steps == steps
+        return int(MIDWAY * steps) if self.standalone and decays else None
+
     def _resume(self, checkpoint: Checkpoint) -> None:
         model = model_with_weights(self.config.model, checkpoint.tensors("model"))
         self.learner = Learner(model, self.config, self.world)
@@ -102,6 +116,8 @@ class Run:
         except (KeyError, ValueError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:200]
             raise damaged(checkpoint.path, f"it does not fit this run: {cause}") from None
+        if self.standalone and not has_best(self.folder.path):  # it has gone back past its best
+            self.progress = replace(self.progress, best_step=None, best_val_loss=None)
         earlier = self.folder.summary()
         self.history = {key: list(earlier.get(key, [])) for key in self.history}
         self.history["resumed_at"].append(self.step)
@@ -152,7 +168,7 @@ class Run:
             self.folder.append_metrics(rows)
         self.log.steps(rows)
         due = self._is_best or self._is_due(self.config.train.checkpoint_every) or self.ending()
-        if (save or due) and self.status != "diverged":
+        if (save or due or self.step == self.midway) and self.status != "diverged":
             with self.learner.optimizer.averaged():
                 self._save()
         self.progress.overhead_seconds += time.perf_counter() - started
@@ -233,7 +249,15 @@ class Run:
             config = self.config.replace(train=train)
             state = {"step": self.step, "seed": config.seed, "progress": asdict(self.progress)}
             tokenizer = self.feed.dataset.tokenizer
-            save_checkpoint(self.folder.path, config, tokenizer, tensors, state, self._is_best)
+            save_checkpoint(
+                self.folder.path,
+                config,
+                tokenizer,
+                tensors,
+                state,
+                self._is_best,
+                self.step == self.midway,
+            )
             self.folder.write_summary(self.summary())
             if not self.ending() and self.step > PICTURE_GROWTH * self._pictured_step:
                 self._draw()

@@ -15,11 +15,12 @@ from ablatory.data.dataset import Dataset
 from ablatory.errors import AblatoryError, InputError
 from ablatory.files import output_folder, user_path
 from ablatory.model.cost import cost_of
-from ablatory.runs.checkpoints import find_checkpoint
+from ablatory.runs.checkpoints import find_checkpoint, go_back, open_checkpoint
 from ablatory.runs.folder import RunFolder
 from ablatory.runtime.auto import choose_system, describe_system, keep_choices
 from ablatory.runtime.interrupts import stop_requests
 from ablatory.runtime.parallel import joined_world
+from ablatory.training.arithmetic import require_unchanged
 from ablatory.training.budget import Budget, with_length
 from ablatory.training.display import RunDisplay, live_display
 from ablatory.training.effects import explain_idle_keys, require_effective
@@ -110,16 +111,10 @@ def _plan(
         if folder.is_finished() and (step == config.steps or status != "completed"):
             say(f"{folder.path} is already finished ({status.replace('_', ' ')}).")
             return None, dataset
-        is_raised = config.steps > earlier.steps and config.optim.schedule != "constant"
-        if is_raised and config.optim.decay_steps != earlier.optim.decay_steps:
-            say(f"The rate goes on as in a run that was planned for {config.steps:,} steps.")
-        elif is_raised and config.steps > (config.optim.decay_steps or 0):
-            warn(
-                f"Decay ends at step {config.optim.decay_steps:,}, as first planned. Later steps "
-                f"run at optim.min_lr={config.optim.min_lr:g}."
-            )
     require_sound_parts(config)
     require_effective(request.chosen, [config])
+    if earlier and config.steps > earlier.steps and config.optim.schedule != "constant":
+        _lengthen(folder, earlier, config)
     explain_idle_keys(config)
     explain_sizing(request, config, dataset)
     passes = config.steps * config.tokens_per_step / len(dataset.train)
@@ -130,6 +125,26 @@ def _plan(
     say(f"Using {describe_system(config.system)}, micro-batch {config.train.micro_batch}.")
     # The run trains from its own copy of a user's code, which later edits cannot reach.
     return to_config(config.settings() | store_code(config, folder.path)), dataset
+
+
+def _lengthen(folder: RunFolder, earlier: RunConfig, config: RunConfig) -> None:
+    """Steps at a low rate teach little, so they are taken again, unless fewer are being added."""
+    if config.optim.decay_steps == earlier.optim.decay_steps:
+        if config.steps > (config.optim.decay_steps or 0):
+            warn(
+                f"Decay ends at step {config.optim.decay_steps:,}, as first planned. Later steps "
+                f"run at optim.min_lr={config.optim.min_lr:g}."
+            )
+        return
+    say(f"The rate now follows the schedule of a run of {config.steps:,} steps.")
+    latest, midway = open_checkpoint(folder.path, "latest"), open_checkpoint(folder.path, "midway")
+    step = midway.state()["step"]
+    if 0 < latest.state()["step"] - step <= config.steps - earlier.steps:
+        require_unchanged(midway.state()["progress"].get("probe"), config, folder.path)
+        midway.verify("model")
+        midway.verify("optimizer")
+        kept = " and ".join(str(path) for path in go_back(folder.path, midway))
+        say(f"Going back to step {step:,}, where it was still high. The model so far is in {kept}.")
 
 
 def _require_same_settings(

@@ -1,0 +1,11 @@
+# Attention against a short convolution and DeltaNet, alone and taking turns with attention.
+base: tiny
+variants:
+  attention: {}
+  conv: {model.attention: conv}
+  deltanet: {model.attention: deltanet}
+  conv-hybrid: {model.attention: conv, model.attention_every: 2}
+  deltanet-hybrid: {model.attention: deltanet, model.attention_every: 2}
+baseline: attention
+max_seeds: 8
+tune: {optim.lr: [5e-3, 1e-2, 2e-2]}
