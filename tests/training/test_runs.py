@@ -123,12 +123,12 @@ def test_a_finished_run_repeats_nothing_and_can_be_lengthened(train, tmp_path, f
     assert train("train.steps=22")["resumed_at"] == [20]
     finished = final_weights(tmp_path / "run")
     longer = train("train.steps=34")
-    assert longer["resumed_at"] == [20, 12]  # so many more repay going back to a high rate
+    assert longer["resumed_at"] == [20, 10]  # so many more repay going back to a high rate
     assert longer["steps_raised"] == [{"from": 20, "to": 22}, {"from": 22, "to": 34}]
     assert_identical(final_weights(tmp_path / "run/checkpoints/earlier-step-000022"), finished)
     train("train.steps=34", out="planned")
     rates = [[row["lr"] for row in RunFolder(tmp_path / n).metrics()] for n in ("run", "planned")]
-    assert rates[0][12:] == rates[1][12:]
+    assert rates[0][10:] == rates[1][10:]
     assert train("train.steps=34") == longer
 
 
@@ -180,7 +180,7 @@ def test_edited_progress_is_refused(train, tmp_path, change):
     state = json.loads(file.read_text())
     file.write_text(json.dumps(state | {"progress": state["progress"] | change}))
     with pytest.raises(InputError, match="damaged"):
-        train("train.steps=7")
+        train("train.steps=6")
 
 
 def test_data_keys_must_agree_with_a_prepared_dataset(train):
@@ -234,7 +234,7 @@ def test_a_failed_save_leaves_the_previous_checkpoint(train, tmp_path, final_wei
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(checkpoints, "save_file", fill_the_disk)
-        train("train.steps=20")
+        train("train.steps=12")
     assert_identical(final_weights(tmp_path / "run"), before)
     assert train("train.steps=20")["status"] == "completed"
 

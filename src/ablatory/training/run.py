@@ -36,7 +36,6 @@ from ablatory.training.starting import starting_model
 from ablatory.training.step import Learner
 
 SAMPLE_TOKENS = 100
-MIDWAY = 0.6  # of the steps
 CURVE_POINTS = 8  # at least, in a study's run
 PICTURE_AFTER_SECONDS = 20  # importing matplotlib would be a large part of a shorter run
 PICTURE_GROWTH = 1.05  # drawing reads every step so far, so it must get rarer as the run goes on
@@ -97,7 +96,7 @@ class Run:
         """Where the rate is still high. A run that is made much longer goes on from there."""
         optim, steps = self.config.optim, self.config.steps
         decays = optim.schedule != "constant" and optim.decay_steps == steps
-        return int(MIDWAY * steps) if self.standalone and decays else None
+        return steps // 2 if self.standalone and decays else None
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         model = model_with_weights(self.config.model, checkpoint.tensors("model"))

@@ -141,8 +141,9 @@ def _lengthen(folder: RunFolder, earlier: RunConfig, config: RunConfig) -> None:
     step = midway.state()["step"]
     if 0 < latest.state()["step"] - step <= config.steps - earlier.steps:
         require_unchanged(midway.state()["progress"].get("probe"), config, folder.path)
-        midway.verify("model")
-        midway.verify("optimizer")
+        for checkpoint in (latest, midway):
+            checkpoint.verify("model")
+            checkpoint.verify("optimizer")
         kept = " and ".join(str(path) for path in go_back(folder.path, midway))
         say(f"Going back to step {step:,}, where it was still high. The model so far is in {kept}.")
 
