@@ -53,7 +53,8 @@ def compare(subject: str, config: RunConfig, thorough: bool, compiled: bool) -> 
     field = {"plain PyTorch": ("plain", plain, modes), "ablatory": ("ablatory", ours, own_modes)}
     if thorough and ours.system.dtype != theirs:
         field["plain PyTorch, bfloat16"] = ("plain", _with(plain, dtype="bfloat16"), modes)
-        field["ablatory, float32"] = ("ablatory", _with(ours, dtype="float32"), [False])
+        in_float32 = choose_system(_with(config, dtype="float32"))  # with kernels of its own
+        field["ablatory, float32"] = ("ablatory", in_float32, [False])
     if thorough and find_spec("transformers"):
         field["transformers GPT-2"] = ("transformers", plain, [False])
 

@@ -135,8 +135,18 @@ def measure(work: Work) -> dict[Operation, str]:
     hardware.keep_freed_memory()
     with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
         trials = _trials(work)
-        with _threads(work.threads if _has_free_cores(work.threads) else 1):
-            return {o: quickest(o.kernels, trials[o]) for o in _usable()}
+        return {o: _undisturbed(o, trials[o], work.threads) for o in _usable()}
+
+
+def _undisturbed(operation: Operation, trial: Callable[[Kernel], object], threads: int) -> str:
+    """Threads that wait for a busy core make timings a lottery, so then one thread is timed."""
+    if threads > 1 and _has_free_cores(threads):
+        with _threads(threads):
+            choice = quickest(operation.kernels, trial)
+        if _has_free_cores(threads):
+            return choice
+    with _threads(1):
+        return quickest(operation.kernels, trial)
 
 
 def quickest(kernels: Mapping[str, Kernel], trial: Callable[[Kernel], object]) -> str:
@@ -172,13 +182,14 @@ def _threads(count: int) -> Iterator[None]:
 
 
 def _has_free_cores(threads: int) -> bool:
-    """Threads that wait for a busy core would make the timings, and so the choice, a lottery."""
     values, seconds = torch.zeros(2**16 * threads), []
     for count in (1, threads):
         with _threads(count):
             values.exp2()
-            seconds.append(_seconds(lambda: [values.exp2().numel() for _ in range(100 // threads)]))
-    return seconds[1] < 1.5 * seconds[0]
+            seconds.append(
+                _seconds(lambda: [values.exp2().numel() for _ in range(1 + 40 // threads)])
+            )
+    return seconds[1] < seconds[0]
 
 
 def _trials(work: Work) -> dict[Operation, Callable[[Kernel], object]]:
