@@ -133,3 +133,15 @@ def test_each_kind_of_key_is_searched_on_its_own_scale(key, starts, loss, lowest
 def test_a_search_without_an_optimum_ends(loss):
     search = settled([Axis("optim.lr", [1, 2])], loss)
     assert search.at_edge and len(search.trials) < 40
+
+
+def test_rounds_are_wide_enough_to_fill_lockstep_groups(shared_data):
+    """Eight variants, as in the `ffn` preset, in groups of eight."""
+    world, done, rounds = World(shared_data, "adamw", 0), set(), []
+    models = [world.copy() for _ in range(8)]
+    contest = world.contest([lambda t, m=m: m(t) if (m, t) in done else None for m in models])
+    for wanted in contest.wanted():
+        rounds.append(len(wanted))
+        done |= {(models[contest.contenders.index(each)], trial) for each, trial in wanted}
+    print("rounds:", rounds)
+    assert sum(rounds) / (8 * sum(-(-size // 8) for size in rounds)) > 0.7

@@ -32,16 +32,37 @@ def start(dataset, out):
 
 
 @needs_slurm
-@pytest.mark.parametrize("event", ["scontrol requeue {}", "scancel --signal=USR2 {}.0"])
+@pytest.mark.parametrize(
+    "event",
+    [
+        "scontrol requeue {0}",
+        "scancel --signal=USR2 {0}.0",
+        "scancel --signal=TERM {0}.0; sleep 3; scancel --signal=USR2 {0}.0",  # with a grace time
+    ],
+)
 def test_preempted_or_timed_out_jobs_resume_and_equal_a_local_study(small_dataset, tmp_path, event):
     process, job = start(small_dataset, tmp_path / "slurm")
-    subprocess.run(event.format(job).split(), check=True)
+    subprocess.run(["sh", "-ec", event.format(job)], check=True)
     output, errors = process.communicate(timeout=400)
     assert process.returncode == 0, errors
     assert any(RunFolder(run).summary()["resumed_at"] for run in tmp_path.glob("slurm/runs/*"))
     local = ablatory.study("ffn-quick", data=small_dataset, out=tmp_path / "l", overrides=SETTINGS)
     for there, here in zip(json.loads(output)["variants"], local["variants"], strict=True):
         assert (there["name"], there["val_loss"]) == (here["name"], here["val_loss"])
+
+
+@needs_slurm
+def test_tuning_and_stages_go_as_they_do_here(small_dataset, tmp_path):
+    settings = [*SETTINGS[:2], "max_seeds=4", "train.steps=4", "system.threads=1", "group=8"]
+    settings += ["train.eval_tokens=512"]
+    there, here = (
+        ablatory.study(
+            "ffn-quick", data=small_dataset, out=tmp_path / name, overrides=settings, executor=name
+        )["variants"]
+        for name in ("slurm", "local")
+    )
+    assert [each["tuning"] for each in there] == [each["tuning"] for each in here]
+    assert [len(each["seeds"]) for each in there] == [4, 4]
 
 
 @needs_slurm
@@ -63,3 +84,5 @@ def test_options_as_sbatch_takes_them():
     assert _sbatch_options(typed) == {"exclusive": True, "cpus_per_task": "4"}
     with pytest.raises(InputError, match="job_name"):  # jobs are cancelled by their name
         _sbatch_options({"job-name": "mine"})
+    with pytest.raises(InputError, match="login node"):
+        _sbatch_options({"clusters": "other"})

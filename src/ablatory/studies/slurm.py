@@ -58,14 +58,24 @@ def _saving_before_requeue(stop: Event) -> Iterator[None]:
         stop.set()
         signal.alarm(SAVE_SECONDS)
 
-    requeue = signal.signal(signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"], warned)
+    warning = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
+    requeue = signal.signal(warning, warned)
     signal.signal(signal.SIGALRM, requeue)
     try:
         yield
     except KeyboardInterrupt:
+        # Pre-emption with a grace time sends SIGTERM first. A task that left now would be lost.
+        signal.signal(warning, requeue)
         if signal.alarm(0):
-            signal.raise_signal(signal.SIGALRM)
+            signal.raise_signal(warning)
+        while _is_running(submitit.JobEnvironment().job_id):
+            time.sleep(QUEUE_SECONDS)
         raise
+
+
+def _is_running(job_id: str) -> bool:
+    command = ["squeue", "--noheader", "--format=%T", f"--jobs={job_id}"]
+    return subprocess.run(command, capture_output=True, check=False).stdout.strip() == b"RUNNING"
 
 
 def _sbatch_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -73,6 +83,11 @@ def _sbatch_options(options: dict[str, Any]) -> dict[str, Any]:
     spelt = {key.replace("-", "_"): str(value) for key, value in options.items()}
     if taken := _OWN_OPTIONS & spelt.keys():
         raise InputError(f"slurm.{min(taken)} is set by ablatory itself. Leave it out.")
+    if other := {"cluster", "clusters"} & spelt.keys():
+        raise InputError(
+            f"slurm.{min(other)} is refused, since jobs are watched and cancelled on this cluster. "
+            "Run the command on the other cluster's login node."
+        )
     return {
         key: value.lower() == "true" or value
         for key, value in spelt.items()
