@@ -409,3 +409,11 @@ def test_the_answer_says_what_a_users_attention_lost(study, tmp_path, capsys):
     said = "mine also differs from a in model.positions (none, not rope), model.qk_norm (False"
     assert said in capsys.readouterr().err
     assert said in json.loads((tmp_path / "out" / "results.json").read_text())["answer"]
+
+
+def test_the_repeat_file_leaves_out_a_presets_keys_that_did_nothing(small_dataset, tmp_path):
+    """Here its vocabulary, since the data is prepared, and Muon's rate."""
+    settings = ["optim.name=adamw", "train.steps=1", "seeds=1", "tune=none", "variants={a: {}}"]
+    ablatory.study("ffn-quick", data=small_dataset, out=tmp_path, overrides=settings)
+    again = ablatory.study(tmp_path / "study.yaml", data=small_dataset, out=tmp_path, plan=True)
+    assert again["runs"] == 0

@@ -12,6 +12,7 @@ from ablatory.model.cost import cost_of
 from ablatory.studies.entries import Entry, Group, blamed_on
 from ablatory.studies.matching import COUNTS, matched_sizes
 from ablatory.training.effects import effective_settings, idle_keys, require_effective
+from ablatory.training.request import prepared_otherwise
 from ablatory.training.sizing import SIZED_KEYS
 
 # These follow from other keys, or are the study's own doing.
@@ -77,6 +78,11 @@ def require_effects(entries: list[Entry], study: Study) -> None:
         with blamed_on(entry.name):
             require_effective(study.given_to(entry.name), [entry.config])
     require_effective(study.given_to_all, [entry.config for entry in entries])
+
+
+def unused_keys(entry: Entry) -> set[str]:
+    """A preset's keys that did nothing here. In a file of the user's they would be refused."""
+    return {*idle_keys(entry.config), *prepared_otherwise(entry.dataset, entry.config)}
 
 
 def require_independent_seeds(group: Group, seeds: list[int]) -> None:

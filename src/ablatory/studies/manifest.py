@@ -66,7 +66,7 @@ def write_manifest(progress: Progress) -> None:
         "command": command_line(),
         "versions": versions(),
         "hardware": plan.layout.hardware,
-        "spec": without_folders(study.as_file(plan.copies)),
+        "spec": without_folders(plan.as_file),
         "baseline": study.baseline,
         "margin": config.margin,
         "match": config.match,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,13 @@ from ablatory.errors import InputError
 from ablatory.evaluation.evals import Eval
 from ablatory.files import write_text
 from ablatory.studies.entries import Entry, Group, at_lengths, expand, without_twins
-from ablatory.studies.fairness import match, require_effects, require_independent_seeds, with_axes
+from ablatory.studies.fairness import (
+    match,
+    require_effects,
+    require_independent_seeds,
+    unused_keys,
+    with_axes,
+)
 from ablatory.studies.jobs import Executor
 from ablatory.studies.measuring import read_evals
 from ablatory.studies.recall import recall_data, require_one_pass
@@ -37,6 +44,14 @@ class Plan:
     notes: list[str]
     copies: dict[str, str]  # of the user's code and evals, by the original, as paths in the study
     evals: dict[str, Eval]
+
+    @cached_property
+    def as_file(self) -> dict[str, Any]:
+        unused = set.intersection(*map(unused_keys, self.entries))
+        content = self.study.as_file(self.copies)
+        return content | {
+            "set": {k: v for k, v in content.get("set", {}).items() if k not in unused}
+        }
 
     @property
     def entries(self) -> list[Entry]:

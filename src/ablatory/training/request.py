@@ -111,14 +111,22 @@ def open_data(
     return request, dataset
 
 
-def _require_prepared_as_asked(dataset: Dataset, draft: RunConfig, typed: Collection[str]) -> None:
-    made = dataset.info.get("options", {})
-    for key, asked in draft.data.model_dump(exclude_none=True).items():
+def prepared_otherwise(dataset: Dataset, config: RunConfig) -> Settings:
+    """The `data` settings that a dataset does not follow."""
+    made, differing = dataset.info.get("options", {}), {}
+    for key, asked in config.data.model_dump(exclude_none=True).items():
         found = made.get(key, asked)
         # A given tokenizer is recorded by its fingerprint, and not by its name.
         both_given = key == "tokenizer" and not {asked, found} & {"bpe", "char"}
-        if f"data.{key}" in typed and found != asked and not both_given:
+        if found != asked and not both_given:
+            differing[f"data.{key}"] = asked
+    return differing
+
+
+def _require_prepared_as_asked(dataset: Dataset, draft: RunConfig, typed: Collection[str]) -> None:
+    for key, asked in prepared_otherwise(dataset, draft).items():
+        if key in typed:
             raise InputError(
-                f"data.{key}={asked} applies to documents, and {dataset.path} is a dataset that "
-                "was prepared otherwise. Give --data the documents, or leave the key out."
+                f"{key}={asked} applies to documents, and {dataset.path} is a dataset that was "
+                "prepared otherwise. Give --data the documents, or leave the key out."
             )

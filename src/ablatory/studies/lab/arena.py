@@ -11,13 +11,13 @@ from ablatory.config.study import Study
 from ablatory.files import write_json
 from ablatory.runs.lab_records import Model
 from ablatory.runs.study_records import STUDY_FORMAT_VERSION
+from ablatory.studies.fairness import unused_keys
 from ablatory.studies.jobs import Executor
 from ablatory.studies.manifest import read_earlier, to_keep
 from ablatory.studies.plan import Plan, make_plan
 from ablatory.studies.policy import Contest, Wanted
 from ablatory.studies.progress import Progress
 from ablatory.studies.running import open_executor, train_all
-from ablatory.training.effects import idle_keys
 from ablatory.training.request import Data
 
 MACHINE_FILE = "machine.json"
@@ -63,7 +63,7 @@ class TrainingArena:
         settings = {key: value for key, value in settings.items() if value is not None}
         return Model(
             settings=settings,
-            idle=sorted(idle_keys(entry.config)),
+            idle=sorted(unused_keys(entry)),
             tune=tune,
             sources=sources,
             params=entry.params,
