@@ -13,7 +13,7 @@ from ablatory.runtime.devices import pick_device
 
 # The work past which faster steps repay a cold compilation. What a GPU saves is memory traffic,
 # so its work is counted in values of the residual stream.
-COMPILE_ABOVE_CPU_FLOPS = 1e14
+COMPILE_ABOVE_CPU_FLOPS = 3e14
 COMPILE_ABOVE_GPU_VALUES = 1e11
 CPU_ACTIVATION_BYTES = 2**29  # larger passes are no faster
 MEMORY_SHARE = 0.7  # the estimate is rough, and other programs need room

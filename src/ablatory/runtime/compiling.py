@@ -40,7 +40,7 @@ class Compiled:
                     _dynamo.config.patch(dict.fromkeys(limits, MOST_COMPILATIONS)),
                     # Otherwise the backward pass could fail later, where nothing can fall back.
                     _functorch.config.patch(force_non_lazy_backward_lowering=True),
-                    torch.compiler.config.patch(cache_key_tag=self.cache_tag),
+                    torch.compiler.config.patch(cache_key_tag=self.cache_tag),  # type: ignore[attr-defined]
                 ):
                     return self.compiled(*arguments, **keywords)
             except _dynamo.exc.TorchDynamoException as error:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ablatory.config.schema import RunConfig
+from ablatory.console import warn
 from ablatory.model.build import build_model
 from ablatory.model.cost import BYTES_PER_PARAMETER, cost_of
 from ablatory.runtime import hardware
@@ -28,6 +29,8 @@ def trial_step(config: RunConfig, members: int = 1) -> Callable[[], Tensor]:
     batches, rates = [random_batch(config)] * members, [1e-5] * members
     for _ in range(WARMUP_CALLS + 1 if config.system.cuda_graph else 1):
         group_step(0, batches, rates)
+    if failures := [block.failure for block in group_step.learners[0].compiled if block.failure]:
+        warn(f"Some blocks could not be compiled, and are timed as they are: {failures[0]}")
     return lambda: group_step(0, batches, rates)
 
 
