@@ -1,4 +1,4 @@
-# Rotary against learned positions in a tiny model: why it wins, what that is worth, and if it lasts.
+# Rotary against learned positions in a tiny model. docs/why-it-wins.md takes it further.
 base: minigpt
 set:
   data: {vocab_size: 512}
@@ -11,5 +11,3 @@ variants:
 match: none
 seeds: 5
 tune: {optim.lr: [1e-2, 2e-2, 4e-2]}
-lengths: [1, 4]
-worth: true
