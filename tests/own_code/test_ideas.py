@@ -12,6 +12,7 @@ from ablatory.interop.export.gguf_architectures import architecture_for
 from ablatory.model.build import build_model, model_outline
 from ablatory.model.context import Cache
 from ablatory.model.cost import cost_of
+from ablatory.model.head import cross_entropy
 from ablatory.model.kernels.lean import lean
 from ablatory.model.measure import measure
 from ablatory.runtime.system import accelerate
@@ -113,11 +114,27 @@ def test_no_step_reads_a_value_or_has_a_shape_that_depends_on_one(switches, monk
 
 def test_the_balancing_loss_and_z_loss_do_not_depend_on_the_micro_batch():
     config = configured(experts=4, z_loss=0.5)
-    objective = Objective(model := noisy(config), config)
+    objective = Objective(noisy(config), config)
     whole, rows = objective(TOKENS, TOKENS), [objective(row, row) for row in TOKENS.split(1)]
     for name in ("balance", "z_loss"):
         assert_close(sum(row[name] for row in rows), whole[name])
-    assert_close(whole["z_loss"], 0.5 * model(TOKENS).logsumexp(-1).square().sum())
+
+
+def test_z_loss_and_capped_logits_have_the_gradients_of_their_formulas():
+    config, targets = configured(z_loss=0.5, logit_cap=2), TOKENS.where(TOKENS > 9, -1)
+    losses = Objective(model := noisy(config), config)(TOKENS, targets)
+    logits = 2 * (model.features(TOKENS) @ model.head.weight.T / 2).tanh()
+    expected = {
+        "cross_entropy": cross_entropy(logits, targets).sum(),
+        "z_loss": 0.5 * logits.logsumexp(-1).square().mean() * (targets >= 0).sum(),
+    }
+    for name, loss in expected.items():
+        assert_close(losses[name], loss)
+        pair = [
+            torch.autograd.grad(x, model.head.weight, retain_graph=True)[0]
+            for x in (losses[name], loss)
+        ]
+        assert_close(*pair)
 
 
 def test_costs_count_what_is_computed():

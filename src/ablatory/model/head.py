@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,23 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     rows = logits.flatten(0, -2).float()
     losses = F.cross_entropy(rows, targets.flatten(), ignore_index=IGNORE, reduction="none")
     return losses.view(targets.shape)
+
+
+class SummedCrossEntropy(torch.autograd.Function):
+    """For training on logits that already exist: fewer passes over them than autograd makes."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor) -> Tensor:
+        rows = logits.flatten(0, -2).clone(memory_format=torch.contiguous_format)
+        losses, gradient = loss_and_gradient(rows, targets.flatten().clamp_min(0))
+        counted = targets != IGNORE
+        ctx.save_for_backward(gradient.view(logits.shape), counted)
+        return losses.where(counted.flatten(), 0).sum()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, None]:
+        gradient, counted = ctx.saved_tensors
+        return gradient * (counted * scale).to(gradient.dtype)[..., None], None
 
 
 class OutputLayer(nn.Linear):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ablatory.model.context import Cache
-from ablatory.model.head import cross_entropy
+from ablatory.model.head import SummedCrossEntropy, cross_entropy
 
 if TYPE_CHECKING:
     from ablatory.config.schema import ModelConfig
@@ -33,7 +33,8 @@ class Model(nn.Module):
         return self.logits(tokens) if targets is None else self.summed_loss(tokens, targets)
 
     def summed_loss(self, tokens: Tensor, targets: Tensor) -> Tensor:
-        return cross_entropy(self.logits(tokens), targets).sum()
+        loss: Tensor = SummedCrossEntropy.apply(self.logits(tokens), targets)  # type: ignore[no-untyped-call]
+        return loss
 
     def token_losses(self, tokens: Tensor, targets: Tensor) -> Tensor:
         """For scoring: the float32 loss of each target [B, T], and 0 where it is ignored."""

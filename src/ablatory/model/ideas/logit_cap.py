@@ -20,4 +20,4 @@ class LogitCap(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         logits: Tensor = super().forward(x)
-        return self.logit_cap * (logits / self.logit_cap).tanh()
+        return self.logit_cap * (logits * (1 / self.logit_cap)).tanh_()

@@ -21,5 +21,5 @@ optim:
   warmup_steps: 60
 train:
   batch: 8
-  steps: 300
+  steps: 400
   eval_tokens: 65536

@@ -8,5 +8,4 @@ variants:
   window-and-full: {model.window: 16, model.full_every: 2}
   head-gate: {model.head_gate: true}
 baseline: multi-head
-max_seeds: 8
 tune: {optim.lr: [5e-3, 1e-2, 2e-2]}

@@ -8,5 +8,4 @@ variants:
   constant-averaged: {optim.schedule: constant, optim.average: 0.97}
   z-loss: {model.z_loss: 1e-4}
 baseline: muon
-max_seeds: 8
 tune: {optim.lr: [5e-3, 1e-2, 2e-2]}

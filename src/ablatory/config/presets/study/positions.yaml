@@ -8,5 +8,4 @@ variants:
   none-with-canon: {model.positions: none, model.canon: true}
 baseline: rope
 match: non_embedding
-max_seeds: 8
 tune: {optim.lr: [5e-3, 1e-2, 2e-2]}

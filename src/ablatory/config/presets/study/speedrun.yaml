@@ -12,5 +12,4 @@ variants:
   canon: {model.canon: true}
 baseline: plain
 match: non_embedding
-max_seeds: 8
 tune: {optim.lr: [5e-3, 1e-2, 2e-2]}
