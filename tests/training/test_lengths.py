@@ -117,5 +117,7 @@ def test_a_few_records_are_learnt_with_nothing_held_out(train, tmp_path, tokeniz
     assert tuned["train_loss"] < first["train_loss"]
     ablatory.report(tmp_path / "run")
     assert "There is no held-out loss" in (tmp_path / "run" / "report.html").read_text()
+    with pytest.raises(InputError, match="no held-out text"):
+        ablatory.evaluate(tmp_path / "run", tmp_path / "run" / "data")
     with pytest.raises(InputError, match="held-out loss"):
         ablatory.study("ffn-quick", data=tmp_path / "run" / "data", out=tmp_path / "study")

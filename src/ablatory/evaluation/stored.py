@@ -147,7 +147,10 @@ def _dataset_among(paths: list[str | Path], split: str) -> Dataset | None:
         return None
     if len(folders) > 1:
         raise InputError("A dataset is scored alone. Give one dataset, or only documents.")
-    return Dataset.open(folders[0])
+    dataset = Dataset.open(folders[0])
+    if split == "val" and not len(dataset.val):
+        raise InputError(f"{dataset.path} has no held-out text. Give --split train, or documents.")
+    return dataset
 
 
 def _with_tokenizer_of(dataset: Dataset, stored: StoredModel) -> StoredModel:

@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 from ablatory.config.schema import RunConfig
+from ablatory.console import say
 from ablatory.data.dataset import Dataset
 from ablatory.errors import InputError
 from ablatory.model.cost import cost_of
@@ -61,6 +62,8 @@ class Budget:
         config = resolve(
             with_length(request, int(min(steps, self.most_steps))), dataset, flops=flops
         )
+        if steps > self.most_steps:
+            say("The text is too short to fill the budget, so the run will probably end early.")
         self._planned = request, dataset, flops
         return config
 

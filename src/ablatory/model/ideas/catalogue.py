@@ -28,6 +28,8 @@ from ablatory.model.layers import Attention
 if TYPE_CHECKING:
     from ablatory.config.schema import ModelConfig
 
+__all__ = ["IDEAS"]
+
 When = Callable[[Any, int], object]
 
 

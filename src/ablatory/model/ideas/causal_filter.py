@@ -24,5 +24,5 @@ class CausalFilter(nn.Module):
         x = torch.cat([memory["inputs"], x], 1) if memory else F.pad(x, (0, 0, earlier, 0))
         memory["inputs"] = x[:, -earlier:]
         # As an image one pixel high with its channels last, which needs no copy.
-        image, weight = x[:, None].permute(0, 3, 1, 2), self.weight[:, :, None]
+        image, weight = x[:, None].permute(0, 3, 1, 2), self.weight.flatten(1)[:, None, None]
         return F.conv2d(image, weight, self.bias, groups=x.shape[2]).permute(0, 2, 3, 1).squeeze(1)

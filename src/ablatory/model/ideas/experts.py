@@ -54,7 +54,8 @@ class Experts(nn.Module):
         else:
             rows = one_by_one(self.experts, rows, counts, context, pads=self.is_built_in)
         rows = torch.empty_like(rows).index_copy(0, order, rows).view(*choices.shape, -1)
-        return (rows * weights[..., None].to(rows.dtype)).sum(2).to(rows.dtype)
+        output: Tensor = (rows * weights[..., None].to(rows.dtype)).sum(2).to(rows.dtype)
+        return output
 
 
 def needs_fixed_shapes(x: Tensor) -> bool:
@@ -68,7 +69,7 @@ def one_by_one(
     # An outline of a model, from which costs are counted, has no values to route by.
     shares = rows.tensor_split(len(experts)) if rows.is_meta else rows.split(counts.tolist())
     # oneDNN builds a kernel for each new shape, so the rows are rounded up to a few.
-    pads = pads and rows.is_cpu and torch.backends.mkldnn.enabled
+    pads = pads and rows.is_cpu and bool(torch.backends.mkldnn.enabled)
     size, outputs = tile_size(rows, experts) if pads else 1, []
     for ffn, own in zip(experts, shares, strict=True):
         if len(own) or torch.is_grad_enabled():  # DDP expects a gradient of every expert

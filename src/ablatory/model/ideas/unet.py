@@ -26,7 +26,7 @@ class UNet(nn.Module):
         waiting = context.shared.setdefault("mirrored outputs", [])
         if self.mirror_share is not None:
             x = torch.addcmul(x, waiting.pop(), self.mirror_share.to(x.dtype))
-        x = super().forward(x, context)
+        output: Tensor = super().forward(x, context)
         if self.is_mirrored:
-            waiting.append(x)
-        return x
+            waiting.append(output)
+        return output
