@@ -195,7 +195,8 @@ def test_stored_and_copied_settings_may_be_idle_but_not_those_typed_over_them(tr
         train({"model.rope_base": 5}, preset="run/config.yaml")
     for name in presets("run"):
         settings = {k: v for k, v in load_settings(name).items() if v != "auto"}
-        require_effective(settings, [to_config(settings | {"train.steps": 10**6})])
+        from_data = {"train.steps": 10**6, "model.vocab_size": 64}
+        require_effective(settings, [to_config(from_data | settings)])
 
 
 def test_a_plain_attention_is_said_to_lack_rope_and_qk_norm(write, resolved, train, capsys):
