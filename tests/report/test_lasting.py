@@ -99,7 +99,7 @@ def test_a_forecast_needs_three_sizes(make_study):
     entries = [e for n, gap in gaps.items() for e in rung(gap, n / 1e5, size=str(n), params=n)]
     assert write_report(make_study(entries[:4]))["trends"][0]["forecast"] is None
     forecast = write_report(make_study(entries))["trends"][0]["forecast"]
-    assert forecast["params"] == 800_000
+    assert (forecast["params"], forecast["delta"]) == (800_000, pytest.approx(-0.1233, abs=1e-3))
     assert forecast["ci"][0] < -0.15 < -0.135 < forecast["ci"][1] < 0
 
 

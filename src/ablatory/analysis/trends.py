@@ -76,20 +76,19 @@ def _direction(first: Variant, last: Variant, change: Comparison) -> Direction:
 
 
 def forecast(climber: list[Variant]) -> Forecast | None:
-    """One more step up the ladder. The last gap is carried forward.
+    """One more step up the ladder, along a line through the gaps against log parameters.
 
-    The interval is the last gap's, widened by the most that the gap has moved in one step so far.
+    It is as uncertain as the last gap, plus the most that the gap has moved in one step so far.
     """
     *_, below, last = climber
     if len({each.params for each in climber}) < max(FORECAST_FROM, len(climber)) or not last.ci:
         return None
     gaps = [each.delta or 0 for each in climber]
     drift = max(abs(b - a) for a, b in pairwise(gaps))
-    return Forecast(
-        params=round(last.params**2 / below.params),
-        delta=gaps[-1],
-        ci=[last.ci[0] - drift, last.ci[1] + drift],
-    )
+    params = round(last.params**2 / below.params)
+    slope, intercept = linear_regression([math.log(each.params) for each in climber], gaps)
+    delta, reach = intercept + slope * math.log(params), (last.ci[1] - last.ci[0]) / 2 + drift
+    return Forecast(params=params, delta=delta, ci=[delta - reach, delta + reach])
 
 
 def will_it_last(results: Results, name: str) -> list[str]:
