@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,10 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+# transformers copies an export's code here, and reads the variable when it is imported.
+_MODULE_CACHE = tempfile.TemporaryDirectory()
+os.environ["HF_MODULES_CACHE"] = _MODULE_CACHE.name
 
 
 @pytest.fixture(autouse=True)

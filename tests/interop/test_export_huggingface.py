@@ -38,13 +38,6 @@ MODERN = {"norm": "rms", "positions": "rope", "bias": False}
 IDS = torch.randint(300, (2, 32), generator=torch.Generator().manual_seed(0))
 
 
-@pytest.fixture(autouse=True)
-def private_module_cache(tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.getbasetemp() / "modules"
-    monkeypatch.setenv("HF_MODULES_CACHE", str(folder))
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(folder))
-
-
 def exported(tmp_path, model, tokenizer=None, **options):
     run = save_run(tmp_path / "run", model, tokenizer or bpe())
     result = export(run, tmp_path / "hf", format="hf", **options)
