@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ablatory.config.loading import Settings
+from ablatory.config.loading import Settings, to_config
 from ablatory.config.study import Study
 from ablatory.files import write_json
 from ablatory.runs.lab_records import Model
@@ -55,6 +55,8 @@ class TrainingArena:
             for key, value in entry.request.settings.items()
             if key in asked or not key.startswith(("system.", "train.micro_batch"))
         }
+        typed = to_config(settings).settings()  # numbers, where the user typed text
+        settings = {key: typed.get(key) for key in settings}
         for key in entry.config.user_code:
             settings[key] = self.plan.copies.get(asked[key], settings[key])
         if (start := settings.get("train.init_from")) and Path(start).exists():
