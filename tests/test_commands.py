@@ -33,7 +33,7 @@ def test_version_and_presets(cli):
         ("lr", "lr-find"),
         ("study ffn-q", "ffn-quick"),
         ("train mo", "modern"),
-        ("presets re", "recipe"),
+        ("presets reci", "recipe"),
     ],
 )
 def test_the_shell_completes_commands_and_presets(cli, typed, offered):

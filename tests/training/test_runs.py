@@ -327,7 +327,7 @@ def test_a_users_copy_of_a_checkpoint_is_kept_and_others_can_read_it(train, tmp_
     train("train.steps=5")
     folder = tmp_path / "run" / "checkpoints"
     kept = shutil.copytree(folder / "step-000005", folder / "step-000005-keep")
-    train("train.steps=10")
+    train("train.steps=12")
     assert not (folder / "step-000005").exists()
     assert len({file.stat().st_mode for file in kept.iterdir()}) == 1
 

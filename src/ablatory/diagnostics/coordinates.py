@@ -50,6 +50,9 @@ def _at_width(config: RunConfig, width: int) -> RunConfig:
 
 def check_coordinates(config: RunConfig, feed: Feed, plot: Path) -> dict[str, Any]:
     widths = [config.model.heads * each for each in HEAD_WIDTHS]
+    # Below its base width muP raises the matrices' rate, which needs a warm-up to be stable.
+    rate = config.optim.lr * min(1, _at_width(config, widths[0]).model.widening)
+    config = config.replace(optim=config.optim.replace(lr=rate))
     measured = [_sizes(_at_width(config, width), feed) for width in widths]
     sizes = {layer: [each[layer] for each in measured] for layer in measured[0]}
     powers = {layer: _power(widths, own) for layer, own in sizes.items()}
