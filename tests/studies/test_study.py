@@ -283,7 +283,7 @@ def test_a_stopped_study_goes_on_to_the_same_results(
     assert process.wait(60) == (130 if number == signal.SIGINT else -number)
     for variant in json.loads(cli(*arguments).stdout)["variants"]:
         assert variant["val_loss"] == calm[variant["name"]]["val_loss"]
-    assert [log.count("step 1/150") for log in logs(tmp_path / "out").values()] == [1] * 4
+    assert [log.count("step 10/150") for log in logs(tmp_path / "out").values()] == [1] * 4
 
 
 def test_runs_are_repeated_when_their_starting_model_has_changed(study, small_dataset, tmp_path):
