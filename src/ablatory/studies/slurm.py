@@ -53,23 +53,29 @@ def _train(job: list[dict[str, Any]]) -> None:
 @contextmanager
 def _saving_before_requeue(stop: Event) -> Iterator[None]:
     """At Slurm's warning submitit requeues and exits at once. Put that off until the runs save."""
+    warning, is_warned = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"], Event()
 
     def warned(*_: object) -> None:
+        is_warned.set()
         stop.set()
         signal.alarm(SAVE_SECONDS)
 
-    warning = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
-    requeue = signal.signal(warning, warned)
+    def requeue(*_: object) -> None:
+        signal.alarm(0)
+        for number in (signal.SIGTERM, warning):  # or Slurm's answer would kill `scontrol` itself
+            signal.signal(number, signal.SIG_IGN)
+        submitits_handler(warning, None)
+
+    submitits_handler: Any = signal.signal(warning, warned)
     signal.signal(signal.SIGALRM, requeue)
     try:
         yield
     except KeyboardInterrupt:
         # Pre-emption with a grace time sends SIGTERM first. A task that left now would be lost.
-        signal.signal(warning, requeue)
-        if signal.alarm(0):
-            signal.raise_signal(warning)
-        while _is_running(submitit.JobEnvironment().job_id):
-            time.sleep(QUEUE_SECONDS)
+        while not is_warned.is_set() and _is_running(submitit.JobEnvironment().job_id):
+            is_warned.wait(QUEUE_SECONDS)
+        if is_warned.is_set():
+            requeue()
         raise
 
 
