@@ -162,8 +162,11 @@ def test_a_dead_process_fails_the_run_without_a_hang(small_dataset, tmp_path):
 
 @pytest.mark.slow
 def test_a_compiled_run_loads_eagerly(small_dataset, tmp_path, final_weights):
-    alone(small_dataset, tmp_path / "compiled", "system.compile=true", "train.steps=4")
-    alone(small_dataset, tmp_path / "eager", "train.steps=4")
+    decay = "optim.decay_steps=6"  # or the longer run would go back to its midway checkpoint
+    alone(small_dataset, tmp_path / "compiled", "system.compile=true", "train.steps=4", decay)
+    alone(small_dataset, tmp_path / "eager", "train.steps=4", decay)
     assert final_weights(tmp_path / "compiled").keys() == final_weights(tmp_path / "eager").keys()
-    resumed = alone(small_dataset, tmp_path / "compiled", "system.compile=false", "train.steps=6")
+    resumed = alone(
+        small_dataset, tmp_path / "compiled", "system.compile=false", "train.steps=6", decay
+    )
     assert resumed["resumed_at"] == [4]

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ablatory.config.schema import RunConfig
 from ablatory.errors import AblatoryError
@@ -18,6 +19,14 @@ RATES = np.geomspace(1e-6, 1.0, 120)
 SMOOTHED_STEPS = 7
 FLAT_SHARE = 0.15  # of the whole fall
 BROKEN = 1.2  # times the first loss
+
+
+def _first_pause(rates: NDArray[Any], smoothed: NDArray[Any]) -> float:
+    """Where the steepest fall ends. The loss may fall once more, at rates that train badly."""
+    falls = smoothed[:-SMOOTHED_STEPS] - smoothed[SMOOTHED_STEPS:]
+    steepest = int(falls.argmax()) if len(falls) else 0
+    pauses = (at for at in range(steepest, len(falls)) if falls[at] < FLAT_SHARE * falls[steepest])
+    return float(rates[next(pauses, -1)])
 
 
 def range_test(config: RunConfig, feed: Feed, plot: Path) -> dict[str, Any]:
@@ -40,7 +49,8 @@ def range_test(config: RunConfig, feed: Feed, plot: Path) -> dict[str, Any]:
     # From scratch, the loss then stays flat far into rates that train badly, so the start of that
     # stretch is the guide. A trained model's loss is flat from the first, and only its end tells.
     flat = rates[smoothed <= smoothed.min() + FLAT_SHARE * (smoothed[0] - smoothed.min())]
-    suggested = float(f"{flat[-1] / 10 if config.train.init_from else flat[0]:.1e}")
+    first = min(flat[0], _first_pause(rates, smoothed))
+    suggested = float(f"{flat[-1] / 10 if config.train.init_from else first:.1e}")
     marker = [(suggested, min(losses)), (suggested, max(losses))]
     series = [
         Series("batches", list(zip(RATES.tolist(), losses, strict=False)), "faint"),
