@@ -120,7 +120,8 @@ def keep_freed_memory() -> None:
 @cache
 def peak_flops(device: torch.device, dtype: torch.dtype, repeats: int = 4) -> float:
     """The measured rate of a large matrix product, in FLOP/s."""
-    size = {"cuda": 4096, "mps": 2048}.get(device.type, 256 if dtype == torch.float16 else 512)
+    on_cpu = 512 if torch.get_num_threads() == 1 else 1024  # several threads need more to share
+    size = {"cuda": 4096, "mps": 2048}.get(device.type, 256 if dtype == torch.float16 else on_cpu)
     matrix = torch.linspace(-1, 1, size * size, device=device).to(dtype).view(size, size)
     ways: list[Kernel] = [torch.mm]
     if device.type == "cpu" and dtype == torch.float32 and products.HAS_ONEDNN_AND_MKL:
