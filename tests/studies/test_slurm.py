@@ -42,7 +42,8 @@ def start(dataset, out):
 )
 def test_preempted_or_timed_out_jobs_resume_and_equal_a_local_study(small_dataset, tmp_path, event):
     process, job = start(small_dataset, tmp_path / "slurm")
-    subprocess.run(["sh", "-ec", event.format(job)], check=True)
+    # scancel can report an error for a step that obeyed it at once. The resume below is the proof.
+    subprocess.run(["sh", "-c", event.format(job)], check=False)
     output, errors = process.communicate(timeout=400)
     assert process.returncode == 0, errors
     assert any(RunFolder(run).summary()["resumed_at"] for run in tmp_path.glob("slurm/runs/*"))
