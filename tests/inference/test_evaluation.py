@@ -63,8 +63,9 @@ def test_every_token_after_the_first_is_scored_once(stride, length, monkeypatch)
 def test_documents_are_scored_as_they_are_and_add_up(run, documents):
     result = evaluate(run, documents)
     scores = [load(run).score(file.read_bytes().decode()) for file in sorted(documents.iterdir())]
-    assert [row["loss"] for row in result["documents"]] == [score.loss for score in scores]
-    assert result["loss"] == (scores[0] + scores[1]).loss
+    # `evaluate` times its kernels, which may round differently.
+    expected = [*(score.loss for score in scores), (scores[0] + scores[1]).loss]
+    assert [row["loss"] for row in [*result["documents"], result]] == pytest.approx(expected, 1e-6)
 
 
 def test_a_dataset_is_scored_as_one_sequence_and_by_document(run, dataset):

@@ -160,7 +160,11 @@ def test_other_data_is_refused_and_the_runs_own_is_kept(train, documents, tmp_pa
 def test_editing_the_runs_own_config_is_a_changed_setting(train, tmp_path):
     train("train.steps=5")
     file = tmp_path / "run" / "config.yaml"
-    file.write_text(file.read_text().replace("gelu", "relu").replace(" steps: 5", " steps: 3"))
+    file.write_text(
+        file.read_text()
+        .replace("activation: gelu", "activation: relu")
+        .replace(" steps: 5", " steps: 3")
+    )
     with pytest.raises(InputError, match=r"model\.activation.*train\.steps"):
         train(preset=file)
 

@@ -96,7 +96,7 @@ def process_settings(system: SystemConfig) -> Iterator[None]:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(int(system.threads))
-        stack.enter_context(using(tuning.parse(system.kernels)))
+        stack.enter_context(using(tuning.parse(system.kernels, system.dtype)))
         if device.type == "cuda" and device.index is not None:
             stack.enter_context(torch.cuda.device(device))
         if system.deterministic and device.type != "cpu":

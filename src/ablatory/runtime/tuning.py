@@ -75,7 +75,7 @@ def scoring_kernels(model: Model) -> Iterator[None]:
         yield
 
 
-def parse(kernels: str) -> dict[Operation, str]:
+def parse(kernels: str, dtype: str = "float32") -> dict[Operation, str]:
     """The kernel of every operation, from `system.kernels`."""
     operations = {operation.name: operation for operation in PRODUCTS + POINTWISE}
     choices = dict.fromkeys(operations.values(), "plain")
@@ -87,7 +87,7 @@ def parse(kernels: str) -> dict[Operation, str]:
                 f"system.kernels has {pair}, which is not a kernel. Set it to auto, to plain, or "
                 f"to some of these with commas between them: {', '.join(known)}."
             )
-        if operations[name] in _usable():  # a run may come from another kind of machine
+        if operations[name] in _usable(dtype):  # a run may come from another kind of machine
             choices[operations[name]] = kernel
     return choices
 
@@ -98,36 +98,40 @@ def written(choices: Mapping[Operation, str]) -> str:
     return ",".join(pairs) or "plain"
 
 
-def _usable() -> tuple[Operation, ...]:
-    return (*PRODUCTS * products.HAS_ONEDNN_AND_MKL, *POINTWISE, ATTENTION)
+def _usable(dtype: str) -> tuple[Operation, ...]:
+    """Without the instructions for it, oneDNN refuses bfloat16, which PyTorch then emulates."""
+    has_products = products.HAS_ONEDNN_AND_MKL and (
+        dtype != "bfloat16" or hardware.has_fast_bfloat16(torch.device("cpu"))
+    )
+    return (*PRODUCTS * has_products, *POINTWISE, ATTENTION)
 
 
 @cache
 def fastest_kernels(work: Work) -> dict[Operation, str]:
     """From the machine's memory of this work, or else timed now."""
-    offered = {operation.name: list(operation.kernels) for operation in _usable()}
+    offered = {operation.name: list(operation.kernels) for operation in _usable(work.dtype)}
     key = json.dumps([hardware.cpu_identity(), torch.__version__, offered, work])
     caches = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     folder = user_path(os.environ.get("ABLATORY_CACHE") or caches / "ablatory") / "kernels"
     file = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
-    if choices := _remembered(file):
+    if choices := _remembered(file, work.dtype):
         return choices
     with ExitStack() as stack:
         # Processes that start together time one after another, and the first answers for all.
         with suppress(OSError, NotImplementedError):
             stack.enter_context(FileLock(folder / ".lock", timeout=LOCK_SECONDS))
-        if not (choices := _remembered(file)):
+        if not (choices := _remembered(file, work.dtype)):
             choices = measure(work)
             with suppress(OSError):
                 write_text(file, json.dumps({o.name: kernel for o, kernel in choices.items()}))
     return choices
 
 
-def _remembered(file: Path) -> dict[Operation, str]:
+def _remembered(file: Path, dtype: str) -> dict[Operation, str]:
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads(file.read_bytes())
-        if all(stored[operation.name] in operation.kernels for operation in _usable()):
-            return {operation: stored[operation.name] for operation in _usable()}
+        if all(stored[operation.name] in operation.kernels for operation in _usable(dtype)):
+            return {operation: stored[operation.name] for operation in _usable(dtype)}
     return {}
 
 
@@ -135,7 +139,7 @@ def measure(work: Work) -> dict[Operation, str]:
     hardware.keep_freed_memory()
     with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
         trials = _trials(work)
-        return {o: _undisturbed(o, trials[o], work.threads) for o in _usable()}
+        return {o: _undisturbed(o, trials[o], work.threads) for o in _usable(work.dtype)}
 
 
 def _undisturbed(operation: Operation, trial: Callable[[Kernel], object], threads: int) -> str:
