@@ -33,7 +33,7 @@ def timings(monkeypatch, tmp_path):
         made.append(work)
         time.sleep(0.02)
         choices = tuning.parse(next(answers)) | {tuning.ATTENTION: "explicit"}
-        return {operation: choices[operation] for operation in tuning._usable()}
+        return {operation: choices[operation] for operation in tuning._usable(work.dtype)}
 
     monkeypatch.setenv("ABLATORY_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(tuning, "measure", measure)
