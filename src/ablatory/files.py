@@ -1,6 +1,7 @@
 """Files that are whole or absent, and output folders that have one owner and one writer."""
 
 import errno
+import hashlib
 import json
 import math
 import os
@@ -34,6 +35,13 @@ _REMEDIES = {
 
 def user_path(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on a name such as "~x")
+
+
+def cache_file(kind: str, key: object) -> Path:
+    """Where this machine keeps what it has found out about `key`."""
+    caches = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    folder = user_path(os.environ.get("ABLATORY_CACHE") or caches / "ablatory") / kind
+    return folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]}.json"
 
 
 def guess_encoding(sample: bytes) -> str | None:

@@ -170,3 +170,13 @@ def test_a_compiled_run_loads_eagerly(small_dataset, tmp_path, final_weights):
         small_dataset, tmp_path / "compiled", "system.compile=false", "train.steps=6", decay
     )
     assert resumed["resumed_at"] == [4]
+
+
+def test_a_network_that_gloo_cannot_use_is_named(cli, small_dataset, tmp_path):
+    # With a store of its own, as torchrun keeps, the first process need not wait for a second.
+    store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True)
+    port = str(store.port)
+    world = {"WORLD_SIZE": "2", "RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    world |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "GLOO_SOCKET_IFNAME": "absent0"}
+    arguments = ["debug", "--data", small_dataset.path, "--out", tmp_path, *CPU]
+    assert "Set GLOO_SOCKET_IFNAME" in cli("train", *arguments, env=world, status=1).stderr

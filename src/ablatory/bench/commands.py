@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ablatory.bench.steps import Row
+from ablatory.bench.steps import Row, configured
 from ablatory.config.loading import Settings, load_settings, merge
 from ablatory.config.study import Study
 from ablatory.console import say
@@ -18,7 +18,7 @@ from ablatory.data.dataset import Dataset
 from ablatory.data.prepare import resolve_data
 from ablatory.errors import AblatoryError
 from ablatory.runtime import hardware
-from ablatory.runtime.devices import pick_device
+from ablatory.runtime.devices import device_for
 from ablatory.training.request import Request
 from ablatory.training.resolve import resolve
 
@@ -46,12 +46,11 @@ def _ours(*arguments: object) -> tuple[float, dict[str, Any]]:
 
 def _plain(settings: Settings, dataset: Dataset) -> tuple[float, dict[str, Any]]:
     """The better of eager and compiled. On a CPU, nanoGPT's own recipe does not compile."""
-    device = pick_device(settings.get("system.device", "auto"))
+    device = device_for(resolved := resolve(Request(settings), dataset))
     on_gpu, results = device.type == "cuda", []
     for compiled in [False, True][: 1 + (on_gpu and hardware.can_compile(device))]:
         system = {"device": str(device), "dtype": "bfloat16" if on_gpu else "float32"}
-        config = resolve(Request(settings), dataset)
-        config = config.replace(system=config.system.replace(**system, compile=compiled))
+        config = resolved.replace(system=resolved.system.replace(**system, compile=compiled))
         results.append(_timed("ablatory.bench.plain_run", config.model_dump_json(), dataset.path))
         say(f"The baseline took {results[-1][0]:.1f} s {'compiled' if compiled else 'eager'}.")
     return min(results, key=lambda result: result[0])
@@ -63,7 +62,7 @@ def _typed(changes: Settings) -> list[str]:
 
 def to_a_loss(data: Path, changes: Settings) -> Iterator[Row]:
     """nanoGPT's character recipe for this device, against ablatory's quickest way to its loss."""
-    on_gpu = pick_device(changes.get("system.device", "auto")).type == "cuda"
+    on_gpu = device_for(configured("minigpt", changes)).type == "cuda"
     ours, theirs = ("sprint-gpu", "char-gpu") if on_gpu else ("sprint", "char-cpu")
     with tempfile.TemporaryDirectory() as scratch:
         dataset = resolve_data(data, Path(scratch), tokenizer="char", split="tail", raw=True)
@@ -88,7 +87,7 @@ def to_a_loss(data: Path, changes: Settings) -> Iterator[Row]:
 
 
 def whole_study(data: Path, changes: Settings) -> Iterator[Row]:
-    on_gpu = pick_device(changes.get("system.device", "auto")).type == "cuda"
+    on_gpu = device_for(configured("minigpt", changes)).type == "cuda"
     preset = "ffn" if on_gpu else "ffn-quick"
     with tempfile.TemporaryDirectory() as scratch:
         dataset = resolve_data(data, Path(scratch))

@@ -24,7 +24,7 @@ from ablatory.interop.sources import open_model
 from ablatory.interop.stored import StoredModel
 from ablatory.model.kernels.lean import lean
 from ablatory.runs.checkpoints import Which
-from ablatory.runtime.options import NOT_A_NUMBER, choose_placement, require_count
+from ablatory.runtime.options import NOT_A_NUMBER, require_count, require_placement
 from ablatory.runtime.tuning import scoring_kernels
 
 Scores = dict[str, Score]
@@ -59,7 +59,7 @@ def evaluate(
     """
     if task not in (None, "text", *tasks.FIELDS):
         raise InputError(f"--task is text, pairs or choices, not {task}.")
-    placement = choose_placement(device, dtype)
+    require_placement(device, dtype)
     data = data.path if isinstance(data, Dataset) else data
     paths = [data] if isinstance(data, str | Path) else list(data)
     dataset = _dataset_among(paths, split)
@@ -73,7 +73,7 @@ def evaluate(
     items = tasks.read_items(paths, kind, encoding) if kind else []
     stored = open_model(model, checkpoint, trust_code, tokenizer)
     if items:
-        marked = _mark(Scorer(lean(stored.build_on(*placement)), None), stored, items, records)
+        marked = _mark(Scorer(lean(stored.build_on(device, dtype)), None), stored, items, records)
         return {"model": stored.name, "task": kind, **marked}
     each_text: list[dict[str, Any]] | None = [] if records else None
     if dataset and not retokenize:
@@ -82,7 +82,7 @@ def evaluate(
         stored.require_tokenizer()
     stride = stored.config.context if stride is None else stride
     require_count("--stride", stride, most=stored.config.context)
-    built = stored.build_on(*placement)
+    built = stored.build_on(device, dtype)
     scorer = partial(Scorer(lean(built), stored.tokenizer).score, stride=stride)
     with scoring_kernels(built):
         if dataset:

@@ -20,7 +20,7 @@ from ablatory.interop.sources import open_model
 from ablatory.model.interface import Model
 from ablatory.model.kernels.lean import lean
 from ablatory.runs.checkpoints import Which
-from ablatory.runtime.options import choose_placement, require_count
+from ablatory.runtime.options import require_count, require_placement
 
 MOST_SAMPLES = 100_000
 OnText = Callable[[int, str], None] | None
@@ -158,7 +158,7 @@ def load(
 
     `tokenizer` is for a model that comes without one. `trust_code` lets a run's own modules run.
     """
-    placement = choose_placement(device, dtype)
+    require_placement(device, dtype)
     stored = open_model(source, checkpoint, trust_code, tokenizer)
     vocabulary = stored.require_tokenizer()
-    return LanguageModel(stored.build_on(*placement), vocabulary)
+    return LanguageModel(stored.build_on(device, dtype), vocabulary)

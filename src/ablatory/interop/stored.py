@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ablatory.config.schema import ModelConfig, RunConfig
@@ -12,6 +11,8 @@ from ablatory.data.tokenizer import Tokenizer
 from ablatory.errors import InputError
 from ablatory.model.build import model_with_weights
 from ablatory.model.interface import Model
+from ablatory.runtime.device_check import Load
+from ablatory.runtime.devices import pick_device
 
 Weights = dict[str, Tensor]
 
@@ -39,14 +40,11 @@ class StoredModel:
         """The float32 model, on the CPU and ready for inference."""
         return model_with_weights(self.config, self.weights()).eval()
 
-    def build_on(self, device: torch.device, dtype: torch.dtype) -> Model:
+    def build_on(self, device: str, dtype: str) -> Model:
+        place = pick_device(str(device), Load(self.config.vocab_size or 1, dtype))
         # `to(dtype)` would also make a user's complex tensors real.
-        casts = {
-            torch.float32: Model.float,
-            torch.bfloat16: Model.bfloat16,
-            torch.float16: Model.half,
-        }
-        return casts[dtype](self.build()).to(device)
+        casts = {"float32": Model.float, "bfloat16": Model.bfloat16, "float16": Model.half}
+        return casts[dtype](self.build()).to(place)
 
     def require_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:

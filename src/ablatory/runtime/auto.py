@@ -9,7 +9,7 @@ from ablatory.console import counted
 from ablatory.errors import InputError
 from ablatory.model.cost import activation_bytes, cost_of, training_bytes
 from ablatory.runtime import hardware, tuning
-from ablatory.runtime.devices import pick_device
+from ablatory.runtime.devices import device_for
 
 # The work past which faster steps repay a cold compilation. What a GPU saves is memory traffic,
 # so its work is counted in values of the residual stream.
@@ -27,8 +27,7 @@ def choose_system(config: RunConfig, runs: int = 1, processes: int = 1) -> RunCo
 
 def choose_by_rule(config: RunConfig, runs: int = 1, processes: int = 1) -> RunConfig:
     """All that needs no timing."""
-    system = config.system
-    device = pick_device(system.device)
+    system, device = config.system, device_for(config)
     if system.compile is True and not hardware.can_compile(device):
         raise InputError(
             "system.compile=true needs a C++ compiler and Python's headers (on a GPU, also Triton "
@@ -48,11 +47,9 @@ def choose_by_rule(config: RunConfig, runs: int = 1, processes: int = 1) -> RunC
         repays = tokens * cost_of(config.model).flops_per_token > COMPILE_ABOVE_CPU_FLOPS
     else:
         repays = tokens * config.model.layers * config.model.width > COMPILE_ABOVE_GPU_VALUES
-    fallback = "float16" if device.type == "cuda" else "float32"
-    dtype = "bfloat16" if hardware.has_fast_bfloat16(device) else fallback
     chosen: dict[str, Any] = {
         "device": str(device),
-        "dtype": dtype,
+        "dtype": hardware.fastest_dtype(device),
         "compile": repays and hardware.can_compile(device),
         "attention": "explicit" if device.type == "cpu" else "fused",
         "kernels": "plain",
@@ -86,10 +83,11 @@ def choose_kernels(config: RunConfig, asked: SystemConfig) -> SystemConfig:
 
 def keep_choices(config: RunConfig, earlier: SystemConfig) -> RunConfig:
     """Take what `auto` chose in an earlier attempt, as far as this machine allows."""
-    device = pick_device(config.system.device)
+    if config.system.dtype == "auto":
+        config = config.replace(system=config.system.replace(dtype=earlier.dtype))
+    device = device_for(config)
     same = str(device) == earlier.device
     usable = {
-        "dtype": True,
         "attention": same,
         "kernels": same,
         "compile": same and hardware.can_compile(device),

@@ -39,6 +39,12 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return native and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
+def fastest_dtype(device: torch.device) -> str:
+    if has_fast_bfloat16(device):
+        return "bfloat16"
+    return "float16" if device.type == "cuda" else "float32"
+
+
 def instructions() -> str:
     """The widest vector instructions that PyTorch uses on this CPU, and any limit set on them."""
     used = torch.backends.cpu.get_cpu_capability()

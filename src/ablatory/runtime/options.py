@@ -3,12 +3,10 @@
 import math
 from numbers import Integral
 
-import torch
-
 from ablatory.errors import InputError
-from ablatory.runtime.devices import pick_device
+from ablatory.runtime.devices import find_device
 
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+DTYPES = ("float32", "bfloat16", "float16")
 NOT_A_NUMBER = (
     "The model's output is not a number. Its weights may be damaged, or overflow in this "
     "precision: try --dtype float32, or another checkpoint."
@@ -21,7 +19,7 @@ def require_count(option: str, value: object, least: int = 1, most: float = math
         raise InputError(f"{option} must be a whole number {limits}, not {value}.")
 
 
-def choose_placement(device: str, dtype: str) -> tuple[torch.device, torch.dtype]:
+def require_placement(device: str, dtype: str) -> None:
     if dtype not in DTYPES:
         raise InputError(f"--dtype is one of {', '.join(DTYPES)}, not {dtype}.")
-    return pick_device(str(device)), DTYPES[dtype]
+    find_device(str(device))

@@ -14,10 +14,10 @@ from torch.nn import functional as F
 
 from ablatory.config.schema import SystemConfig
 from ablatory.console import stderr
-from ablatory.errors import InputError
+from ablatory.errors import AblatoryError, InputError
 from ablatory.model.interface import Model
 from ablatory.model.kernels.loss import IGNORE
-from ablatory.runtime.devices import pick_device
+from ablatory.runtime.devices import find_device
 
 Value = TypeVar("Value")
 
@@ -70,7 +70,7 @@ ALONE = World()
 @contextmanager
 def joined_world(wanted_device: str) -> Iterator[World]:
     """Join the other processes that torchrun started, if there are any."""
-    device = pick_device(wanted_device)
+    device = find_device(wanted_device)
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
         yield ALONE
         return
@@ -80,10 +80,20 @@ def joined_world(wanted_device: str) -> Iterator[World]:
         if int(os.environ["LOCAL_RANK"]) >= (gpus := torch.cuda.device_count()):
             raise InputError(f"This node has {gpus} GPUs. Give torchrun --nproc-per-node {gpus}.")
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    stderr.quiet = dist.get_rank() != 0
+    try:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        hosts: Any = dist.new_group(backend="gloo")
+    except RuntimeError as error:
+        if "gloo" not in str(error).lower():
+            raise
+        raise AblatoryError(
+            "The processes could not reach each other. Gloo uses the address of each node's host "
+            "name, which may be a loopback address. Set GLOO_SOCKET_IFNAME to the network "
+            f"interface that joins the nodes, such as eth0. ({str(error).splitlines()[0]})"
+        ) from None
     # The others wait in this group while the main process prepares a corpus or downloads a model.
-    hosts = dist.new_group(backend="gloo", timeout=timedelta(days=1))
+    hosts.set_timeout(timedelta(days=1))
+    stderr.quiet = dist.get_rank() != 0
     yield World(dist.get_rank(), dist.get_world_size(), hosts)
     dist.destroy_process_group()  # not after an error: that could wait for a process that died
 

@@ -4,10 +4,8 @@ The answer is remembered for the machine, so that a command repeats exactly: ker
 differently, and two that are about as fast could change places in a second timing.
 """
 
-import hashlib
 import json
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,7 +18,7 @@ from filelock import FileLock
 
 from ablatory.config.schema import ModelConfig
 from ablatory.errors import InputError
-from ablatory.files import user_path, write_text
+from ablatory.files import cache_file, write_text
 from ablatory.model.interface import Model
 from ablatory.model.kernels import loss, pointwise, products
 from ablatory.model.kernels.attention import explicit_attention, fused_attention
@@ -110,16 +108,13 @@ def _usable(dtype: str) -> tuple[Operation, ...]:
 def fastest_kernels(work: Work) -> dict[Operation, str]:
     """From the machine's memory of this work, or else timed now."""
     offered = {operation.name: list(operation.kernels) for operation in _usable(work.dtype)}
-    key = json.dumps([hardware.cpu_identity(), torch.__version__, offered, work])
-    caches = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    folder = user_path(os.environ.get("ABLATORY_CACHE") or caches / "ablatory") / "kernels"
-    file = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+    file = cache_file("kernels", [hardware.cpu_identity(), torch.__version__, offered, work])
     if choices := _remembered(file, work.dtype):
         return choices
     with ExitStack() as stack:
         # Processes that start together time one after another, and the first answers for all.
         with suppress(OSError, NotImplementedError):
-            stack.enter_context(FileLock(folder / ".lock", timeout=LOCK_SECONDS))
+            stack.enter_context(FileLock(file.parent / ".lock", timeout=LOCK_SECONDS))
         if not (choices := _remembered(file, work.dtype)):
             choices = measure(work)
             with suppress(OSError):

@@ -10,6 +10,7 @@ from ablatory.config.schema import RunConfig, SystemConfig
 from ablatory.model.cost import training_bytes
 from ablatory.runtime import hardware
 from ablatory.runtime.auto import MEMORY_SHARE, choose_by_rule, choose_kernels, keep_choices
+from ablatory.runtime.devices import device_for
 from ablatory.runtime.system import process_settings
 from ablatory.training.speed import peak_memory, seconds_per_call, trial_step
 
@@ -34,6 +35,7 @@ class Layout:
 def choose_layout(
     configs: Sequence[RunConfig], earlier: SystemConfig | None, most_workers: int, runs_each: int
 ) -> Layout:
+    configs = _on_one_device(configs, earlier)
     if earlier:
         configs = [keep_choices(config, earlier) for config in configs]
     chosen = [choose_by_rule(config, runs=runs_each) for config in configs]
@@ -54,6 +56,17 @@ def choose_layout(
     # Timed once, on the first variant, so that no variant differs from another by its kernels.
     system = choose_kernels(chosen[0].replace(system=system), configs[0].system)
     return Layout(system, micro_batches, workers, group, hardware.describe(device))
+
+
+def _on_one_device(configs: Sequence[RunConfig], earlier: SystemConfig | None) -> list[RunConfig]:
+    """If any GPU fails its check for any variant, all of them train on the CPU."""
+    kept = (keep_choices(config, earlier) if earlier else config for config in configs)
+    devices = [str(device_for(c, every_gpu=True)) for c in kept if c.system.device == "auto"]
+    device = min(devices, key=lambda name: name != "cpu", default="auto")
+    return [
+        c.replace(system=c.system.replace(device=device)) if c.system.device == "auto" else c
+        for c in configs
+    ]
 
 
 def measure_speeds(configs: Sequence[RunConfig], rounds: int = ROUNDS) -> list[float]:

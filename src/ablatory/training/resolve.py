@@ -7,6 +7,7 @@ from ablatory.config.schema import RunConfig
 from ablatory.console import say
 from ablatory.data.dataset import Dataset
 from ablatory.errors import InputError
+from ablatory.runtime.device_check import Load
 from ablatory.runtime.devices import pick_device
 from ablatory.training.feed import Feed
 from ablatory.training.request import Request, is_left_to_corpus
@@ -31,8 +32,8 @@ def resolve(
         settings |= {key: earlier.settings()[key] for key in open_keys}
     elif open_keys:
         draft = request.draft()
-        device = draft.system.device
-        on_cpu = (pick_device(device).type if device == "auto" else device) == "cpu"
+        device, load = draft.system.device, Load(dataset.vocab_size, draft.system.dtype)
+        on_cpu = (pick_device(device, load).type if device == "auto" else device) == "cpu"
         groups = settings.get("model.kv_heads")
         groups = int(str(groups)) if str(groups).isdecimal() else 0
         settings |= suited_to(dataset, draft, open_keys, on_cpu, groups, flops)

@@ -18,6 +18,7 @@ from ablatory.model.cost import cost_of
 from ablatory.runs.checkpoints import find_checkpoint, go_back, open_checkpoint
 from ablatory.runs.folder import RunFolder
 from ablatory.runtime.auto import choose_system, describe_system, keep_choices
+from ablatory.runtime.devices import device_for
 from ablatory.runtime.interrupts import stop_requests
 from ablatory.runtime.parallel import joined_world
 from ablatory.training.arithmetic import require_unchanged
@@ -46,7 +47,8 @@ def train(
     request, folder = Request.of(config, overrides), RunFolder(user_path(out))
     seconds = parse_budget(budget) if isinstance(budget, str) else budget
     timed = None if seconds is None else Budget(seconds, request)
-    with joined_world(request.draft().system.device) as world, ExitStack() as stack:
+    wanted_device = request.draft().system.device
+    with joined_world(wanted_device) as world, ExitStack() as stack:
         dataset = None
 
         def plan() -> tuple[RunConfig | None, Path]:
@@ -57,6 +59,8 @@ def train(
 
         resolved, data_path = world.from_main(plan)
         if resolved:
+            if not world.is_main:  # whose plan has checked its own GPU alone
+                device_for(resolved.replace(system=resolved.system.replace(device=wanted_device)))
             dataset = dataset or Dataset.open(data_path)
             with stop_requests() as stop, live_display(RunDisplay) as display:
                 display.expect(resolved.steps)
