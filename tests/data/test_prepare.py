@@ -402,3 +402,13 @@ def test_the_tokenizer_learns_from_a_bounded_amount_of_text_without_spaces(tmp_p
     letters.tofile(tmp_path / "text")
     sample = vocabulary._even_sample(Text.of_file(tmp_path / "text"), 4096)
     assert sum(map(len, sample)) == pytest.approx(2**20, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["a.rtf", "a.doc", "a.txt", "a.html"])
+def test_rtf_is_refused_by_name_and_never_trained_on(tmp_path, out, name):
+    body = "\\par\n".join(story(1))
+    (tmp_path / name).write_text(f"{{\\rtf1\\ansi{{\\fonttbl\\f0 Helvetica;}}\\f0 {body}}}")
+    (tmp_path / "b.txt").write_text("\n\n".join(story(2)))
+    dataset = prepare([tmp_path / name, tmp_path / "b.txt"], out, tokenizer="char")
+    assert statuses(dataset) == {name: "skipped", "b.txt": "kept"}
+    assert dataset.info["documents"][0]["reason"].startswith("RTF")

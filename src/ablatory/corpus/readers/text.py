@@ -26,6 +26,7 @@ from ablatory.files import guess_encoding
 PART_CHARACTERS = 8 * MB  # so that nearly every book is cleaned in one piece
 _CHARACTER_START = re.compile(rb"(?:..)*?(?=[^\x80-\xbf\xdc-\xdf][^\xdc-\xdf])", re.DOTALL)
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_NOT_READ = {"{\\rtf": "RTF", "%!PS": "PostScript"}  # which would pass for plain text
 _ASCII = bytes(range(128))
 _OTHER_ALPHABET = re.compile(rb"[\x80-\xff]{4,}")  # Western words have an accent or two
 _OTHER_ENCODING = "give its encoding with --encoding, such as cp1251, shift_jis or utf-16-le."
@@ -94,6 +95,9 @@ def detect_encoding(sample: bytes, declared: str | None = None) -> str:
 
 def require_text(opening: bytes, encoding: str) -> None:
     text = opening.decode(encoding, "replace")
+    for start, name in _NOT_READ.items():
+        if text.lstrip("\ufeff \r\n").startswith(start):
+            raise UnreadableError(f"{name}, which is not read. Save it as DOCX, PDF or text.")
     if len(_NOT_TEXT.findall(text)) > max(len(text) // 20, 8):
         raise UnreadableError(
             f"binary data. Give the file its real extension, or {_OTHER_ENCODING}"
