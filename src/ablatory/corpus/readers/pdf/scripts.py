@@ -5,9 +5,12 @@ read, and PDFium's guesses at the order and at the spaces vary with the program 
 """
 
 import re
+from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from itertools import islice, pairwise
+from operator import attrgetter
 from unicodedata import bidirectional, category
 
 from ablatory.corpus.cleaning.hyphens import BREAK
@@ -26,6 +29,8 @@ _LIGATURE_IN_ORDER = re.compile("ل[اآأإ]|ا?لله")
 # Vowel signs that are drawn before the consonants that they follow.
 _SIGNS_BEFORE = "िিেৈਿિେெேைെേൈ"
 _DRAWN_EARLY = re.compile(f"{GAP}(.)(\\w[़়]?(?:[्্੍્୍്]\\w)*)")
+_BELOW_OR_ABOVE = {sign for sign in map(chr, range(0x900, 0xE00)) if category(sign) == "Mn"}
+_LEFT, _RIGHT = attrgetter("left"), attrgetter("right")
 
 
 @dataclass(slots=True)
@@ -61,31 +66,41 @@ def shaped_lines(
     rows: list[list[_Glyph]] = []
     loose = [_placed("", box, origin, turn) for box, origin in glyphs.silent]
     for glyph in _glyphs(glyphs, start, end, turn):
-        if not glyph.text.strip() or _is_floating(glyph.text):
+        if _is_loose(glyph.text):
             loose.append(glyph)
-        elif row := next((row for row in rows[-2:] if abs(row[0].y - glyph.y) < size / 2), None):
-            row.append(glyph)
+            continue
+        for row in rows[-2:]:
+            if abs(row[0].y - glyph.y) < size / 2:
+                row.append(glyph)
+                break
         else:
             rows.append([glyph])
-    extents = [(min(g.left for g in row), max(g.right for g in row), row[0].y) for row in rows]
+    extents = [(min(map(_LEFT, row)), max(map(_RIGHT, row)), row[0].y) for row in rows]
+    letters = [sorted(row, key=_LEFT) for row in rows]
+
+    @cache
+    def rows_near(height: float) -> list[int]:
+        near = sorted((abs(y - height), index) for index, (_, _, y) in enumerate(extents))
+        return [index for distance, index in near if distance < size]
+
     for glyph in loose:
-        near = [
-            (abs(y - glyph.y), index)
-            for index, (left, right, y) in enumerate(extents)
-            if abs(y - glyph.y) < size and left - size / 2 < glyph.left < right
-        ]
-        if near and glyph.text == " ":
-            rows[min(near)[1]].append(glyph)
-        elif near:
-            _attach(glyph, rows[min(near)[1]])
+        for index in rows_near(glyph.y):
+            if extents[index][0] - size / 2 < glyph.left < extents[index][1]:
+                if glyph.text == " ":
+                    rows[index].append(glyph)
+                else:
+                    _attach(glyph, letters[index])
+                break
     for row, extent in zip(rows, extents, strict=True):
         yield _read(_spaced(row, size), right_to_left), *extent
 
 
-def _attach(part: _Glyph, row: list[_Glyph]) -> None:
+def _attach(part: _Glyph, letters: list[_Glyph]) -> None:
+    """To the nearest of a row's letters, which are given from left to right."""
     middle = (part.left + part.right) / 2
-    letters = (glyph for glyph in row if glyph.text != " ")
-    letter = min(letters, key=lambda glyph: max(glyph.left - middle, middle - glyph.right))
+    place = bisect(letters, middle, key=_LEFT)
+    around = letters[max(place - 3, 0) : place + 1]
+    letter = min(around, key=lambda glyph: max(glyph.left - middle, middle - glyph.right))
     letter.text += part.text
     if not part.text:
         letter.left, letter.right = min(letter.left, part.left), max(letter.right, part.right)
@@ -103,22 +118,24 @@ def _is_floating(text: str) -> bool:
     return category(text[0]) == category(text[-1]) == "Mn" and text < "\u0900"
 
 
-def _glyphs(glyphs: Glyphs, start: int, end: int, turn: int) -> Iterator[_Glyph]:
+@lru_cache(maxsize=4096)
+def _is_loose(text: str) -> bool:
+    return not text.strip() or _is_floating(text)
+
+
+def _glyphs(glyphs: Glyphs, start: int, end: int, turn: int) -> list[_Glyph]:
     """Characters that share an origin are one glyph, such as a ligature or a syllable."""
     groups: list[list[_Glyph]] = []
-    at: dict[tuple[float, float], list[_Glyph]] = {}
-    for index, character in enumerate(glyphs.text[start:end], start):
+    at: dict[Point, list[_Glyph]] = {}
+    for index, character in enumerate(glyphs.text[start:end].replace(BREAK, "-"), start):
         origin = glyphs.origin(index)
-        part = _placed("-" if character == BREAK else character, glyphs.box(index), origin, turn)
-        if character < " " or (character == " " and part.right - part.left < 0.1):
-            continue  # PDFium's guesses
-        before = groups[-1][-1].text if groups else " "
-        below_or_above = "\u0900" <= character <= "\u0dff" and category(character) == "Mn"
-        if character == " ":
-            groups.append([part])
+        part = _placed(character, glyphs.box(index), origin, turn)
+        if character <= " ":
+            if character == " " and part.right - part.left >= 0.1:  # the rest are PDFium's guesses
+                groups.append([part])
         elif origin in at:
             at[origin].append(part)
-        elif below_or_above and before != " ":
+        elif character in _BELOW_OR_ABOVE and groups and groups[-1][-1].text != " ":
             groups[-1].append(part)
         else:
             groups.append(at.setdefault(origin, [part]))
@@ -126,10 +143,10 @@ def _glyphs(glyphs: Glyphs, start: int, end: int, turn: int) -> Iterator[_Glyph]
         first = parts[0]
         if len(parts) > 1:
             first.text = _spelling(parts)
-            first.left = min(part.left for part in parts)
-            first.right = max(part.right for part in parts)
-        first.left = min(first.left, first.x)  # the box of some glyphs holds only their ink
-        yield first
+            first.left, first.right = min(map(_LEFT, parts)), max(map(_RIGHT, parts))
+        if first.x < first.left:  # the box of some glyphs holds only their ink
+            first.left = first.x
+    return [parts[0] for parts in groups]
 
 
 def _spelling(parts: list[_Glyph]) -> str:
@@ -152,15 +169,21 @@ def _spaced(row: list[_Glyph], size: float) -> list[str]:
             shown.append(" ")
         if text := glyph.text.strip():
             shown.append(GAP + text if text[0] in _SIGNS_BEFORE else text)
-        reached = max(reached, glyph.right)
+        if glyph.right > reached:
+            reached = glyph.right
     return shown
+
+
+@lru_cache(maxsize=4096)
+def _direction(glyph: str) -> str:
+    return _DIRECTIONS.get(bidirectional(glyph[0]), " ")
 
 
 def _read(shown: list[str], right_to_left: bool) -> str:
     text = "".join(shown)
     if not _RIGHT_TO_LEFT.search(text):
         return _DRAWN_EARLY.sub(r"\2\1", text).replace(GAP, "").strip()
-    kinds = "".join(_DIRECTIONS.get(bidirectional(glyph[0]), " ") for glyph in shown)
+    kinds = "".join(map(_direction, shown))
     whole = right_to_left or is_right_to_left(text)
     spans = (
         [(0, len(shown))] if whole else [run.span() for run in _RIGHT_TO_LEFT_RUN.finditer(kinds)]
