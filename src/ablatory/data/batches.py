@@ -16,7 +16,7 @@ Indices = NDArray[np.int64]
 Tokens = NDArray[Any]
 Span = tuple[int, int]
 
-IGNORE = -1  # as in model/loss.py, which exports ship and so cannot import this
+IGNORE = -1  # as in model/kernels/loss.py, which exports ship and so cannot import this
 TUNING_SHARE = 0.08
 TUNING_BLOCKS = 32
 HALVED_BLOCKS = 16

@@ -76,8 +76,10 @@ class RunFolder:
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_json(self.path / "run.json", {"format_version": FORMAT_VERSION, **summary})
 
-    def is_finished(self) -> bool:
-        return self.exists() and self.record().status in FINISHED
+    def finished(self) -> Run | None:
+        """The run's record, if it has ended."""
+        record = self.record() if self.exists() else None
+        return record if record and record.status in FINISHED else None
 
     def require_same_data(self, fingerprint: str, tokenizer: "Tokenizer | None") -> None:
         if not self.exists():

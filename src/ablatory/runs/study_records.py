@@ -16,7 +16,7 @@ from ablatory.files import checked, read_json
 from ablatory.runs.curves import read_curves
 from ablatory.runs.folder import RunFolder
 from ablatory.runs.measures import Measures, read_measures
-from ablatory.runs.records import FINISHED, Command, Number, Record, Run, Whole
+from ablatory.runs.records import Command, Number, Record, Run, Whole
 
 STUDY_FORMAT_VERSION = 2
 
@@ -183,14 +183,13 @@ class Outcome:
 
 
 def finished_run(path: Path) -> Run | None:
-    run = RunFolder(path).record() if RunFolder(path).exists() else None
-    return run if run and run.status in FINISHED else None
+    return RunFolder(path).finished()
 
 
 def read_outcome(folder: Path, entry: Entry, seeds: list[int]) -> Outcome:
     @cache
     def finished(path: str | None) -> Run | None:
-        return None if path is None else finished_run(folder / path)
+        return None if path is None else RunFolder(folder / path).finished()
 
     runs = {seed: finished(entry.runs.get(str(seed))) for seed in entry.seeds or seeds}
     _require_own_runs(folder, entry, {seed: run for seed, run in runs.items() if run})

@@ -86,7 +86,7 @@ def run_job(job: Job, stop: Event, watcher: Watcher) -> None:
         members = []
         for run in job:
             stack.enter_context(output_folder(run.path, "run", LOCK_WAIT_SECONDS))
-            if not RunFolder(run.path).is_finished():
+            if not RunFolder(run.path).finished():
                 members.append((run.path, run.config))
         if members:
             dataset = _dataset(job[0].dataset, job[0].fingerprint)

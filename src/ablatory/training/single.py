@@ -112,7 +112,7 @@ def _plan(
     if earlier:
         _require_same_settings(folder, earlier, config, is_from_0_1)
         step, status = (folder.summary()[key] for key in ("step", "status"))
-        if folder.is_finished() and (step == config.steps or status != "completed"):
+        if folder.finished() and (step == config.steps or status != "completed"):
             say(f"{folder.path} is already finished ({status.replace('_', ' ')}).")
             return None, dataset
     require_sound_parts(config)
