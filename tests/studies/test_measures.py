@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import shutil
 
 import numpy as np
@@ -103,6 +104,13 @@ def test_evals_are_added_without_training_and_scored_once(
     assert named(again)["rope"]["evals"] == rope["evals"]
     edited = ablatory.study(STUDY, data=small_dataset, out=out, overrides=typed)
     assert named(edited)["rope"]["evals"]["grammar"]["mean"] != grammar["mean"]
+
+
+def test_an_eval_that_was_trained_on_is_named(documents, small_dataset, tmp_path, capsys):
+    evals = {"seen": str(documents / "part-1.txt"), "unseen": str(small_dataset.path)}
+    ablatory.study(STUDY | {"evals": evals}, data=small_dataset, out=tmp_path, plan=True)
+    (warning,) = [line for line in capsys.readouterr().err.splitlines() if "memorising" in line]
+    assert "evals.seen" in warning and int(re.search(r"(\d+)%", warning)[1]) > 60
 
 
 def test_a_faulty_eval_is_refused_before_training(small_dataset, tmp_path):

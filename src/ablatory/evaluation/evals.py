@@ -23,6 +23,8 @@ from ablatory.runs.measures import Parts, Totals, parts
 from ablatory.runs.records import BLOCKS
 
 MOST_CHARACTERS = 20_000_000
+PASSAGES, PASSAGE = 32, 200  # characters
+MOST_SEARCHED_TOKENS = 2**25
 
 Scoring = Callable[[Scorer], Parts]
 
@@ -59,6 +61,21 @@ class Eval:
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.jsonl.encode()).hexdigest()[:12]
+
+    def share_found_in(self, dataset: Dataset) -> float:
+        """The share of a few evenly spread passages that the training split has word for word."""
+        text = "\n".join(self.texts)
+        if not (text and dataset.tokenizer):
+            return 0
+        train = dataset.train[:MOST_SEARCHED_TOKENS]
+        searched, step = train.tobytes(), max(PASSAGE, len(text) // PASSAGES)
+        found = [
+            # The tokens at a passage's ends depend on where it was cut.
+            np.array(ids[4:-4], train.dtype).tobytes() in searched
+            for start in range(0, len(text) - PASSAGE, step)
+            if len(ids := dataset.tokenizer.encode(text[start : start + PASSAGE])) > 24
+        ]
+        return sum(found) / max(len(found), 1)
 
     def prepared(self, tokenizer: Tokenizer, rows: int, context: int, limit: int) -> Scoring:
         """For models with so many `rows` of ids. Past `limit` tokens, a text is sampled."""

@@ -33,6 +33,11 @@ def read_evals(study: Study, entries: Sequence[Entry]) -> dict[str, Eval]:
             evals[name] = Eval.read(path, clean=not entries[0].config.data.raw)
             for entry in datasets.values():
                 _prepared(evals[name], entry.dataset, entry.config)
+                if share := evals[name].share_found_in(entry.dataset):
+                    warn(
+                        f"About {share:.0%} of evals.{name} is also in the training text of "
+                        f"{entry.data}, so its loss rewards memorising. Give it unseen text."
+                    )
         except InputError as error:
             raise InputError(f"{error} (In evals.{name}.)") from None
     return evals
