@@ -26,7 +26,7 @@ lint: .venv/installed-dev
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ablatory needs Python 3.11 \
 	or later, and $(PYTHON) is " + sys.version.split()[0] + ". Try: make PYTHON=python3.12")'
 	test -f $@ || $(PYTHON) -m venv --clear .venv
-	$(INSTALL) --editable .
+	$(INSTALL) --editable . || { echo "See Install in docs/troubleshooting.md." >&2; exit 1; }
 	touch $@
 
 .venv/installed-dev: .venv/installed

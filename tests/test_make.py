@@ -20,14 +20,16 @@ def test_an_old_python_is_named_and_a_new_one_starts_afresh(tmp_path):
         "sys.exit(subprocess.call([sys.executable, *sys.argv[1:], *quick]))"
     )
 
-    def make(python):
-        command = ["make", ".venv/installed", f"PYTHON={sys.executable} {python}", "INSTALL=true"]
+    def make(python, pip="true"):
+        command = ["make", ".venv/installed", f"PYTHON={sys.executable} {python}", f"INSTALL={pip}"]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     assert "needs Python 3.11 or later" in (refused := make("old.py")).stderr
     assert "is 3.9.2" in refused.stderr
     assert not (tmp_path / ".venv").exists()
     (leftover := tmp_path / ".venv" / "lib" / "python3.9").mkdir(parents=True)
+    assert "See Install" in make("new.py", pip="false").stderr
+    assert not (tmp_path / ".venv" / "installed").exists()
     assert make("new.py").returncode == 0
     assert (tmp_path / ".venv" / "installed").exists()
     assert not leftover.exists()

@@ -67,7 +67,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Importing torch makes millions of lasting objects. Scanning them would add a second in all.
     gc.set_threshold(200_000, 20, 20)
-    atexit.register(gc.freeze)
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # it would report leaks
     try:
         # On Windows, the parser would turn a quoted --data "*.pdf" into several arguments.
         app(prog_name="ablatory", windows_expand_args=False)
