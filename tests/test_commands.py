@@ -1,8 +1,11 @@
 import inspect
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
 import ablatory
@@ -68,3 +71,34 @@ def test_bench_times_both_sides(cli):
     rows = json.loads(cli("bench", "step", "--no-compiled", *tiny, "--json").stdout)["results"]
     assert {"plain PyTorch, eager", "transformers GPT-2, eager"} <= {r["baseline"] for r in rows}
     assert all(row["ratio"] == row["baseline_median"] / row["median"] for row in rows)
+
+
+def test_on_windows_a_quoted_pattern_stays_one_argument(documents, tmp_path):
+    """There the parser would expand it, and all but the first file would be taken for settings."""
+    as_on_windows = (
+        "import os, types, typer.core, ablatory.cli.app, ablatory.cli.train;"
+        "typer.core.os = types.SimpleNamespace(**vars(os) | {'name': 'nt'});"
+        "ablatory.cli.train.parse_request = lambda *given: exit(print(given));"
+        "ablatory.cli.app.main()"
+    )
+    command = [sys.executable, "-c", as_on_windows, "train", "--data", "*.txt", "--out", tmp_path]
+    assert "['*.txt']" in subprocess.check_output(command, cwd=documents, text=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="lists the mapped files")
+def test_a_plan_ends_where_mapped_files_cannot_be_deleted(documents, tmp_path, monkeypatch):
+    """As on Windows."""
+    unlink, refused = os.unlink, []
+
+    def unless_mapped(path, *, dir_fd=None):
+        folder = Path() if dir_fd is None else Path(f"/proc/self/fd/{dir_fd}")
+        if str((folder / path).resolve()) in [each.path for each in psutil.Process().memory_maps()]:
+            refused.append(path)
+            raise PermissionError(13, "The file is in use", path)
+        unlink(path, dir_fd=dir_fd)
+
+    monkeypatch.setattr(os, "unlink", unless_mapped)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    study = {"base": "debug", "variants": {"a": {}, "b": {"model.activation": "relu"}}}
+    assert ablatory.study(study, data=documents, out=tmp_path / "out", plan=True)["variants"]
+    assert refused

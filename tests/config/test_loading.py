@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ablatory import InputError
-from ablatory.config.loading import load_settings, presets, to_config
+from ablatory.config.loading import chosen_keys, load_settings, presets, to_config
 from ablatory.config.reference import key_reference
 from ablatory.config.study import Study
 from ablatory.training.request import Request
@@ -143,3 +143,11 @@ def test_a_setting_for_all_cannot_make_names_untrue(setting):
 def test_names_keep_their_symbols(tmp_path, encoding):
     (tmp_path / "s.yaml").write_text("variants:\n  lr×2: {}\n  β₂: {}\n", encoding)
     assert list(Study(tmp_path / "s.yaml").variants) == ["lr×2", "β₂"]
+
+
+def test_a_copy_of_a_stored_file_of_version_1_chooses_no_keys(tmp_path):
+    stored = Path(__file__).parents[1] / "formats" / "v1" / "run" / "config.yaml"
+    (tmp_path / "copy.yaml").write_bytes(stored.read_bytes())
+    (tmp_path / "own.yaml").write_text("model.rope_base: 100")
+    assert not chosen_keys(tmp_path / "copy.yaml")
+    assert chosen_keys(tmp_path / "own.yaml") == {"model.rope_base"}

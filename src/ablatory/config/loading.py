@@ -22,6 +22,8 @@ Overrides = Mapping[str, Any] | Iterable[str] | None
 Schema = TypeVar("Schema", bound=BaseModel)
 
 PRESETS = Path(__file__).parent / "presets"
+# Version 0.1 wrote no mark in config.yaml, and a copy of that file alone must repeat its run.
+_IN_EVERY_STORED_FILE = {"model.vocab_size", "optim.muon_momentum", "train.seed_offset"}
 _RIVALS = {"train.steps": "train.epochs", "train.epochs": "train.steps"}
 
 
@@ -155,9 +157,7 @@ def own_keys(source: str | Path) -> set[str]:
 def chosen_keys(source: str | Path) -> set[str]:
     """The same, but none for a run's config.yaml, which lists keys that no person would combine."""
     keys = own_keys(source)
-    return (
-        set() if {"model.vocab_size", "optim.muon_momentum", "train.seed_offset"} <= keys else keys
-    )
+    return set() if keys >= _IN_EVERY_STORED_FILE else keys
 
 
 def validate(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
