@@ -62,12 +62,17 @@ def _fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which would list its objects as leaks
+        gc.freeze()
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page must not end in a traceback
         sys.stdout.reconfigure(errors="backslashreplace")
     # Importing torch makes millions of lasting objects. Scanning them would add a second in all.
     gc.set_threshold(200_000, 20, 20)
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # it would report leaks
+    atexit.register(_skip_last_collection)
     try:
         # On Windows, the parser would turn a quoted --data "*.pdf" into several arguments.
         app(prog_name="ablatory", windows_expand_args=False)
