@@ -42,3 +42,12 @@ def test_a_newer_format_is_refused(stored, file):
     with pytest.raises(ablatory.InputError, match="Upgrade ablatory"):
         ablatory.evaluate(stored / "run", stored / "dataset")
         ablatory.report(stored / file.partition("/")[0])
+
+
+def test_a_run_of_the_old_modern_continues_by_its_own_command_as_it_would_have(tmp_path):
+    here = Path(__file__).parent
+    run = shutil.copytree(here / "v1-modern" / "run", tmp_path / "run")
+    typed = ["model.width=16", "model.layers=1", "system.dtype=float32", "optim.decay_steps=12"]
+    longer = ablatory.train(data=here / "v1/dataset", out=run, overrides=[*typed, "train.steps=12"])
+    assert longer["resumed_at"] == [4]
+    assert longer["val_loss"] == pytest.approx(3.148437, abs=1e-5)  # as version 0.1 ended

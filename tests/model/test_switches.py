@@ -54,6 +54,7 @@ SWITCHES = {
     "model.unet": [True],
     "model.head_gate": [True],
     "model.canon": [True],
+    "model.bigrams": [50],
     "model.logit_cap": [2],
     "model.z_loss": [0.1],
     "optim.name": ["adamw", "muon"],
@@ -69,6 +70,7 @@ SWITCHES = {
     "optim.muon_lr_scale": [1],
     "optim.muon_momentum": [0.5],
     "optim.embedding_lr_scale": [1],
+    "optim.embedding_weight_decay": [5],
     "optim.reference_batch": [8],
     "optim.average": [0.5],
 }

@@ -25,7 +25,7 @@ SIZES = {"layers": 2, "heads": 4, "width": 16, "context": 40, "ffn_hidden": 24, 
 IN_ATTENTION = {"kv_heads": 2, "window": 6, "positions": "alibi", "head_gate": True}
 IN_ATTENTION |= {"value_residual": True, "value_embeddings": True}
 ANYWHERE = {"experts": 3, "loops": 2, "unet": True, "embedding_shortcut": True, "canon": True}
-ANYWHERE |= {"logit_cap": 3, "z_loss": 0.01}
+ANYWHERE |= {"logit_cap": 3, "z_loss": 0.01, "bigrams": 300}
 EVERYTHING = IN_ATTENTION | ANYWHERE | {"block": "sandwich"}
 EVERYTHING |= {"attention": "deltanet", "attention_every": 2}
 COMBINATIONS = {
@@ -173,6 +173,16 @@ def test_the_speedrun_ideas_follow_their_definitions():
         x = x + own.out((y * own.head_gate(h[..., :12]).sigmoid()[..., None]).flatten(2))
         mirrored = x = x + block.ffn(block.ffn_norm(x))
     assert_close(model(TOKENS), model.head(model.final_norm(x)))
+
+
+def test_a_pair_of_tokens_has_one_row_of_the_bigram_table_wherever_it_is():
+    model, seen = build_model(configured(bigrams=2**16).model, 0), []
+    assert not model.bigram_table.weight.any()
+    model.bigram_table.register_forward_hook(lambda _, rows, __: seen.append(rows[0]))
+    model(TOKENS)
+    pairs = map(tuple, TOKENS.unfold(1, 2, 1).flatten(0, 1).tolist())
+    found = set(zip(pairs, seen[0][:, 1:].flatten().tolist(), strict=True))
+    assert len(found) == len(dict(found)) == len({row for _, row in found})
 
 
 def test_an_idea_leaves_the_other_initial_values_alone():

@@ -30,6 +30,7 @@ LATER_KEYS = {
     "model.scaling": "standard",
     "model.base_width": 128,
     "train.scored_from": 0,
+    "optim.embedding_weight_decay": None,
     "optim.average": 0.0,
     "train.loss": "cross_entropy",
     "train.held_out_part": "all",

@@ -12,7 +12,7 @@ PARTS = ("module", "block", "ffn", "attention", "norm", "output")
 IDEA_KEYS = (
     *("kv_heads", "window", "full_every", "attention_every", "experts", "active_experts", "loops"),
     *("value_residual", "value_embeddings", "embedding_shortcut", "unet", "head_gate", "canon"),
-    *("logit_cap", "z_loss"),
+    *("bigrams", "logit_cap", "z_loss"),
 )
 CODE_KEYS = (*(f"model.{part}" for part in PARTS), "optim.name", "optim.schedule", "train.loss")
 OPTION = re.compile(r"(?P<section>model|optim)\.options\.(?P<name>[^\W\d]\w*)")
@@ -170,6 +170,8 @@ class ModelConfig(Section):
     """Multiply each head's output by a sigmoid of the attention's input."""
     canon: bool = False
     """Add a short causal convolution before each attention and FFN."""
+    bigrams: Whole = Field(default=0, le=2**26)
+    """Rows of a table that is indexed by a hash of the last two tokens. 0 is off."""
     logit_cap: NonNegative = 0.0
     """Squash the logits softly, to stay within plus or minus this. 0 is off."""
     z_loss: NonNegative = 0.0
@@ -273,6 +275,9 @@ class OptimConfig(Section):
     """Muon's Nesterov momentum."""
     embedding_lr_scale: Positive = 1.0
     """The rate of untied embeddings as a multiple of `lr`."""
+    embedding_weight_decay: NonNegative | None = None
+    """The decay of untied embeddings. Each step takes away `lr` times this share of them. Unset:
+    `weight_decay`."""
     reference_batch: Count | None = None
     """The batch that `lr` suits. When set, rates are scaled by sqrt(train.batch / this)."""
     average: Fraction = 0.0

@@ -18,6 +18,7 @@ from ablatory.model.layers import Attention
 from ablatory.model.measure import trial_tokens
 from ablatory.model.roles import has_own_tables
 
+TABLE_KEYS = ("optim.embedding_lr_scale", "optim.embedding_weight_decay")
 _READ: set[str] = set()
 _ACT_FROM_OUTSIDE = {"options", "vocab_size", "context", "scaling", "base_width"}
 
@@ -101,7 +102,7 @@ def _look(model: Model, config: ModelConfig) -> set[str]:
     absent = {
         "model.init": not gpts,
         "system.attention": not any(isinstance(each, Attention) for each in modules),
-        "optim.embedding_lr_scale": not has_own_tables(model),
+        **dict.fromkeys(TABLE_KEYS, not has_own_tables(model)),
     }
     return {f"model.{key}" for key in unread - {"init"}} | {key for key in absent if absent[key]}
 

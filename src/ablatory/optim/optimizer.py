@@ -54,15 +54,22 @@ class Optimizer:
     def _assign_parameters(self, model: Model, config: RunConfig) -> None:
         """A parameter's role decides its optimizer, its rate and its decay."""
         roles, make = roles_of(model), own_function(config, "optim.name")
-        table_scale = self.config.embedding_lr_scale if has_own_tables(model) else 1.0
+        tables = "embedding" if has_own_tables(model) else None
         weight_decay = (make.keywords if make else {}).get("weight_decay", self.config.weight_decay)
         mup_scales = rate_scales(model, roles)
         own_groups: dict[tuple[str, float, float], list[Tensor]] = {}
         for name, param in self.params.items():
             role = roles[param]
-            scale = table_scale if role == "embedding" else mup_scales.get(param, 1.0)
-            # The decay per step is the same for all: a faster rate does not hasten it.
-            decay = 0.0 if role == "gain" else weight_decay / scale
+            scale, decay = mup_scales.get(param, 1.0), weight_decay * (role != "gain")
+            if role == tables:
+                scale, table_decay = (
+                    self.config.embedding_lr_scale,
+                    self.config.embedding_weight_decay,
+                )
+                decay = decay if table_decay is None else table_decay
+            owner = model.get_submodule(name.rpartition(".")[0])
+            # Divided by the scale, so that a faster rate does not hasten the decay.
+            decay *= getattr(owner, "decay_scale", 1.0) / scale
             if make:
                 own_groups.setdefault((role, scale, decay), []).append(param)
                 continue

@@ -28,9 +28,10 @@ def match(group: Group, study: Study) -> Group:
     def comparable(entry: Entry) -> Entry:
         is_rival, settings = entry is not group[0], entry.request.settings
         entry = replace(entry, decay_follows_length=settings.get("optim.weight_decay") == "auto")
-        entry = entry.changed(
-            {key: chosen[key] for key in SIZED_KEYS if settings.get(key) == "auto"}
-        )
+        left = {key for key in SIZED_KEYS if settings.get(key) == "auto"}
+        entry = entry.changed({key: chosen[key] for key in left - {"model.ffn_hidden"}})
+        if "model.ffn_hidden" in left:  # which follows the variant's own width
+            entry = entry.changed({"model.ffn_hidden": entry.config.model.hidden})
         if is_rival and study.config.match != "none" and not reference.train.init_from:
             before = entry.config.settings()
             with blamed_on(entry.name):

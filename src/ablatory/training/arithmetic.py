@@ -50,7 +50,7 @@ SHRUNKEN: dict[str, dict[str, Any]] = {
 }
 # The same for ideas. One that is off stays off.
 SHRUNKEN_IDEAS = {"kv_heads": 2, "window": 5, "full_every": 2, "attention_every": 2, "experts": 4}
-SHRUNKEN_IDEAS |= {"loops": 2, "logit_cap": 2, "z_loss": 1}
+SHRUNKEN_IDEAS |= {"loops": 2, "bigrams": 100, "logit_cap": 2, "z_loss": 1}
 # What version 0.1 computed, for two bases and for each change of one switch. Never made again.
 _PROBES_OF_0_1 = Path(__file__).with_name("probes_0_1.json")
 
@@ -63,9 +63,12 @@ def _shrunken(config: RunConfig) -> RunConfig:
     model = config.model
     ideas = {key: value for key, value in SHRUNKEN_IDEAS.items() if key in model.ideas}
     ideas["active_experts"] = min(model.active_experts, 2)
+    optim = SHRUNKEN["optim"] | {"average": 0.5 * bool(config.optim.average)}
+    if config.optim.embedding_weight_decay is not None:
+        optim["embedding_weight_decay"] = 4.0
     return small.replace(
         model=model.replace(**SHRUNKEN["model"], **ideas, dropout=0.125 * bool(model.dropout)),
-        optim=config.optim.replace(**SHRUNKEN["optim"], average=0.5 * bool(config.optim.average)),
+        optim=config.optim.replace(**optim),
         train=small.train.replace(loss=config.train.loss),
         system=small.system.replace(**system, attention=attention, kernels=config.system.kernels),
     )

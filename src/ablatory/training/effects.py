@@ -8,7 +8,7 @@ from ablatory.console import say
 from ablatory.errors import InputError
 from ablatory.model.adapters import keywords, leading_arguments, parameters_of
 from ablatory.model.build import own_classes
-from ablatory.model.usage import unused_keys
+from ablatory.model.usage import TABLE_KEYS, unused_keys
 from ablatory.optim.own import LEADING, own_function
 
 Reasons = dict[str, str]
@@ -44,7 +44,7 @@ def _idle_in_model(config: RunConfig) -> Reasons:
         unused = unused_keys(model)
         idle = {key: reason if classes else _why_unused(key, model) for key in unused}
     if model.tie_embeddings and not classes:
-        idle["optim.embedding_lr_scale"] = "the embeddings are tied to the output layer"
+        idle |= dict.fromkeys(TABLE_KEYS, "the embeddings are tied to the output layer")
     if model.positions != "rope" and not classes:
         idle["model.rope_base"] = f"model.positions is {model.positions}"
     if model.scaling != "mup":
@@ -76,7 +76,8 @@ def _idle_in_optimizer(config: RunConfig) -> Reasons:
         if "weight_decay" in make.keywords:
             idle["weight_decay"] = "optim.options.weight_decay replaces it"
         elif "weight_decay" not in parameters_of(make.func):
-            idle["weight_decay"] = f"{make.func.__name__} has no parameter weight_decay"
+            reason = f"{make.func.__name__} has no parameter weight_decay"
+            idle |= dict.fromkeys(["weight_decay", "embedding_weight_decay"], reason)
     if "optim.schedule" in own:
         idle |= dict.fromkeys(["warmup_steps", "hold", "min_lr"], "your schedule sets every rate")
     elif optim.schedule == "constant":

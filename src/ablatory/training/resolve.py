@@ -84,6 +84,7 @@ def resolve(
 
 def explain_sizing(request: Request, config: RunConfig, dataset: Dataset) -> None:
     settings = config.settings()
-    chosen = [f"{k}={settings[k]}" for k, v in request.settings.items() if is_left_to_corpus(k, v)]
+    left = [key for key, value in request.settings.items() if is_left_to_corpus(key, value)]
+    chosen = [f"{k}={settings[k]}".replace(" ", "") for k in left if settings[k] is not None]
     if chosen:
         say(f"Chosen for {len(dataset.train):,} training tokens: {' '.join(chosen)}")

@@ -117,7 +117,8 @@ class AblatoryForCausalLM(PreTrainedModel, GenerationMixin):
     def _is_cacheable(self, mask: Tensor | None) -> bool:
         """A `transformers` cache holds one pair of keys and values for each layer, and no more."""
         settings = self.gpt.config
-        fits = settings.attention == "causal" and settings.loops == 1 and not settings.canon
+        fits = settings.attention == "causal" and settings.loops == 1
+        fits = fits and not (settings.canon or settings.bigrams)
         return fits and not OWN_CLASSES and (mask is None or bool(mask.all()))
 
     def _logits_without_padding(self, ids: Tensor, mask: Tensor | None) -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ablatory.model.combining import IDEAS, Idea
 from ablatory.model.gpt import GPT
 from ablatory.model.ideas.alibi import ALiBi
+from ablatory.model.ideas.bigrams import Bigrams
 from ablatory.model.ideas.blocks import Parallel, PostNorm, Sandwich
 from ablatory.model.ideas.canon import Canon
 from ablatory.model.ideas.deltanet import DeltaNet
@@ -65,6 +66,7 @@ def _in_attention(key: str, cls: type, place: Any, when: When | None = None) -> 
 
 
 IDEAS += [
+    Idea("bigrams", "module", Bigrams, "around", needs=GPT),
     Idea("loops", "module", Loops, "around", lambda c, _: c.loops > 1, needs=GPT),
     _named("block", "post", PostNorm),
     _named("block", "sandwich", Sandwich),

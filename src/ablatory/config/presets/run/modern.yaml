@@ -5,6 +5,7 @@ model:
   width: auto
   context: auto
   ffn: gated
+  ffn_hidden: auto
   activation: silu
   norm: rms
   positions: rope
@@ -15,10 +16,12 @@ optim:
   name: muon
   lr: auto
   weight_decay: auto
+  embedding_weight_decay: auto
   schedule: linear
   warmup_steps: 0
   hold: 0.3
-  betas: [0.9, 0.95]
+  betas: auto
+  muon_momentum: auto
   embedding_lr_scale: 30
 train:
   batch: auto

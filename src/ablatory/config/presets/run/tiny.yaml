@@ -1,4 +1,4 @@
-# `modern`'s parts in a model that trains in seconds. The studies of ideas start from it.
+# `modern`'s recipe in a model that trains in seconds. The studies of ideas start from it.
 data:
   vocab_size: 512
 model:
@@ -13,13 +13,20 @@ model:
   positions: rope
   qk_norm: true
   bias: false
+  init: zero_out
 optim:
-  # With Muon the best rate is broad and the seeds lie close together, so few runs decide.
   name: muon
-  lr: 1e-2
-  muon_lr_scale: 2
-  warmup_steps: 60
+  lr: 1.2e-2
+  weight_decay: 0.03
+  schedule: linear
+  warmup_steps: 0
+  hold: 0.3
+  betas: [0.8, 0.99]
+  clip: 0
+  muon_lr_scale: 8
+  muon_momentum: 0.85
+  embedding_lr_scale: 30
 train:
-  batch: 8
-  steps: 400
+  batch: 16
+  steps: 200
   eval_tokens: 65536

@@ -8,4 +8,3 @@ variants:
   window-and-full: {model.window: 16, model.full_every: 2}
   head-gate: {model.head_gate: true}
 baseline: multi-head
-tune: {optim.lr: [5e-3, 1e-2, 2e-2]}

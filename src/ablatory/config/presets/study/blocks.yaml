@@ -9,4 +9,3 @@ variants:
   experts: {model.experts: 4, model.active_experts: 2}
 baseline: pre
 match: active
-tune: {optim.lr: [5e-3, 1e-2, 2e-2]}

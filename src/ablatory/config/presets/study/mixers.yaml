@@ -7,4 +7,3 @@ variants:
   conv-hybrid: {model.attention: conv, model.attention_every: 2}
   deltanet-hybrid: {model.attention: deltanet, model.attention_every: 2}
 baseline: attention
-tune: {optim.lr: [5e-3, 1e-2, 2e-2]}

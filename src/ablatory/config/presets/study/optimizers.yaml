@@ -2,10 +2,8 @@
 base: tiny
 variants:
   muon: {}
-  adamw: {optim.name: adamw, tune: {optim.lr: [2e-3, 4e-3, 8e-3]}}
-  linear-decay: {optim.schedule: linear, optim.hold: 0.3}
-  constant: {optim.schedule: constant}
-  constant-averaged: {optim.schedule: constant, optim.average: 0.97}
+  adamw: {optim.name: adamw}
+  cosine: {optim.schedule: cosine, optim.hold: 0}
+  averaged: {optim.average: 0.9}
   z-loss: {model.z_loss: 1e-4}
 baseline: muon
-tune: {optim.lr: [5e-3, 1e-2, 2e-2]}

@@ -8,4 +8,3 @@ variants:
   none-with-canon: {model.positions: none, model.canon: true}
 baseline: rope
 match: non_embedding
-tune: {optim.lr: [5e-3, 1e-2, 2e-2]}

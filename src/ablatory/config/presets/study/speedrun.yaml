@@ -1,6 +1,5 @@
-# The tricks of the GPT-2 speedruns, each alone. The initial values are the speedruns' too.
+# The tricks of the GPT-2 speedruns, each alone.
 base: tiny
-set: {model.init: zero_out, optim.embedding_lr_scale: 30}
 variants:
   plain: {}
   value-residual: {model.value_residual: true}
@@ -10,6 +9,7 @@ variants:
   head-gate: {model.head_gate: true}
   logit-cap: {model.logit_cap: 15}
   canon: {model.canon: true}
+  bigrams: {model.bigrams: 16384}
+  squared-relu: {model.ffn: plain, model.activation: relu2}
 baseline: plain
 match: non_embedding
-tune: {optim.lr: [5e-3, 1e-2, 2e-2]}

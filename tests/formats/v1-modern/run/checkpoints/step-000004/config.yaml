@@ -1,0 +1,59 @@
+data: {}
+model:
+  layers: 1
+  heads: 1
+  width: 16
+  context: 64
+  ffn: gated
+  activation: silu
+  ffn_hidden: 64
+  attention: causal
+  norm: rms
+  norm_eps: 1.0e-05
+  positions: rope
+  rope_base: 10000.0
+  qk_norm: true
+  bias: false
+  tie_embeddings: false
+  dropout: 0.0
+  init: zero_out
+  vocab_size: 33
+optim:
+  name: muon
+  lr: 0.004
+  min_lr: 8.0e-05
+  schedule: linear
+  warmup_steps: 0
+  hold: 0.3
+  decay_steps: 12
+  betas:
+  - 0.9
+  - 0.95
+  weight_decay: 1.0
+  clip: 1.0
+  muon_lr_scale: 5.0
+  muon_momentum: 0.95
+  embedding_lr_scale: 30.0
+train:
+  steps: 4
+  stride: 64
+  batch: 16
+  micro_batch: 16
+  seed: 42
+  seed_offset: 0
+  eval_every: 4
+  eval_tokens: 1048576
+  holdout: val
+  log_every: 10
+  tensorboard: false
+  log_grad_norms: false
+system:
+  device: cpu
+  dtype: float32
+  compile: false
+  attention: explicit
+  cuda_graph: false
+  threads: 1
+  deterministic: false
+  activation_checkpointing: false
+  parallel: ddp
