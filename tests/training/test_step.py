@@ -108,6 +108,35 @@ def test_fast_paths_follow_the_float32_reference(resolved, small_dataset, model,
     assert found == pytest.approx(expected, abs=tolerance)
 
 
+@pytest.mark.parametrize("model", [[], MODERN])
+def test_every_gradient_of_a_large_bfloat16_pass_is_float32s(resolved, small_dataset, model):
+    """A sum that is kept in bfloat16 stops growing after a few hundred tokens."""
+    gradients = []
+    for system in ("system.dtype=bfloat16", EXACT):
+        learner = learner_for(config := resolved(*model, system, "train.batch=256"))
+        for parameter in learner.model.parameters():
+            parameter.detach().add_(
+                torch.randn(parameter.shape, generator=torch.manual_seed(0)) / 50
+            )
+        batch = Feed(small_dataset, config).batch_at(0, 0)
+        learner.accumulate_gradients(batch[:, :-1], batch[:, 1:])
+        gradients.append({name: p.grad for name, p in learner.model.named_parameters()})
+    for name, exact in gradients[1].items():
+        assert (gradients[0][name] - exact).norm() < 0.03 * exact.norm(), name
+
+
+def test_tables_decay_at_their_own_pace_whatever_their_rate(resolved):
+    decays = ["optim.weight_decay=0.1", "optim.embedding_weight_decay=2"]
+    learner = learner_for(resolved(*decays, "optim.embedding_lr_scale=30", "model.bigrams=10"))
+    for parameter in learner.model.parameters():
+        parameter.detach().fill_(1)
+    learner.optimizer.lr.fill_(0.01)
+    learner.optimizer.update()  # with no gradients
+    left = {"token_embedding": 0.98, "bigram_table": 0.88, "head": 0.999, "final_norm": 1}
+    for name, share in left.items():
+        assert learner.model.get_submodule(name).weight.mean().item() == pytest.approx(share)
+
+
 def test_activation_checkpointing_replays_the_same_dropout(resolved, small_dataset):
     dropout = [EXACT, "model.dropout=0.3"]
     recomputed = resolved(*dropout, "system.activation_checkpointing=true")
