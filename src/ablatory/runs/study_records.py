@@ -182,10 +182,6 @@ class Outcome:
         )
 
 
-def finished_run(path: Path) -> Run | None:
-    return RunFolder(path).finished()
-
-
 def read_outcome(folder: Path, entry: Entry, seeds: list[int]) -> Outcome:
     @cache
     def finished(path: str | None) -> Run | None:

@@ -56,14 +56,23 @@ class Contender:
             if stage > len(self.search.chosen):
                 yield from self.claimed(self.search.settle(self.seeds[:stage]))
 
-    def look_lower(self) -> Iterator[list["Wanted"]]:
-        return self.claimed(self.search.look_lower())
-
     def claimed(self, work: Iterator[list[Trial]]) -> Iterator[list["Wanted"]]:
         return ([(self, trial) for trial in trials] for trials in work)
 
 
 Wanted = tuple[Contender, Trial]
+
+
+def tune(contenders: Sequence[Contender]) -> Iterator[list[Wanted]]:
+    """Settle each one. One that is then far behind, or unsteady, also tries much lower rates."""
+    yield from together(each.settle() for each in contenders)
+    losses = [each.search.safest_losses() for each in contenders]
+    best = min(map(fmean, losses))
+    yield from together(
+        each.claimed(each.search.look_lower())
+        for each, own in zip(contenders, losses, strict=True)
+        if not max(own) - min(best, *own) <= FAR
+    )
 
 
 @dataclass
@@ -90,8 +99,7 @@ class Contest:
     def wanted(self) -> Iterator[list[Wanted]]:
         """Yields the trials that can be trained now, until the comparison is over."""
         while True:
-            yield from together(contender.settle() for contender in self.contenders)
-            yield from together(each.look_lower() for each in self.suspects(self.contenders))
+            yield from tune(self.contenders)
             self.looked_at = len(self.contenders[0].seeds)
             counts = self._next_counts()
             if counts == [len(each.seeds) for each in self.contenders] or not self.affords(counts):
@@ -103,16 +111,6 @@ class Contest:
     def comparisons(self) -> list[Comparison]:
         outcomes = [contender.outcome() for contender in self.contenders]
         return against_baseline(outcomes, self.margin, self.looks, self.family)
-
-    @staticmethod
-    def suspects(contenders: list[Contender]) -> list[Contender]:
-        losses = [each.search.safest_losses() for each in contenders]
-        best = min(map(fmean, losses))
-        return [
-            contender
-            for contender, own in zip(contenders, losses, strict=True)
-            if not max(own) - min(best, *own) <= FAR
-        ]
 
     def _next_counts(self) -> list[int]:
         baseline, *rivals = self.contenders

@@ -12,14 +12,15 @@ from ablatory.errors import InputError
 from ablatory.model.cost import cost_of
 from ablatory.privacy import without_folders
 from ablatory.runs import study_records
+from ablatory.runs.folder import RunFolder
 from ablatory.runs.records import Run
-from ablatory.runs.study_records import Change, finished_run
+from ablatory.runs.study_records import Change
 from ablatory.studies.entries import Entry, Group, with_rungs
 from ablatory.studies.fairness import unasked
 from ablatory.studies.folders import RunFolders
 from ablatory.studies.jobs import PlannedRun
 from ablatory.studies.plan import Plan
-from ablatory.studies.policy import Contender, Contest, Wanted, together
+from ablatory.studies.policy import Contender, Contest, Wanted, together, tune
 from ablatory.studies.timing import expected_runs
 from ablatory.studies.tuning import Search, Trial
 
@@ -68,7 +69,7 @@ class Trainee(Contender):
             else:
                 self._finished[trial] = _IMPOSSIBLE
         if not self._finished.get(trial):
-            self._finished[trial] = finished_run(self.runs[trial].path)
+            self._finished[trial] = RunFolder(self.runs[trial].path).finished()
         return self._finished[trial]
 
     def settle(self) -> Iterator[list[Wanted]]:
@@ -172,8 +173,7 @@ class Progress:
         while new := [rung for rung in baseline.rungs.values() if not rung.seeds]:
             for rung in new:
                 rung.seeds = baseline.seeds
-            yield from together(rung.settle() for rung in new)
-            yield from together(rung.look_lower() for rung in new if contest.suspects([rung]))
+            yield from together(tune([rung]) for rung in new)
             rungs = [rung.outcome() for rung in baseline.rungs.values()]
             if self.plan.budget_seconds or any(rung.diverged for rung in rungs):
                 return

@@ -12,7 +12,7 @@ from typing import Protocol
 from ablatory.analysis.looks import Looks
 from ablatory.analysis.results import Comparison
 from ablatory.config.study import MOST_SEEDS
-from ablatory.studies.policy import FAR, Contest, Wanted
+from ablatory.studies.policy import FAR, Contest, Wanted, tune
 
 CONFIRMING_SEEDS = 8
 _SCREEN, _JUDGE, _CONFIRM = range(3)
@@ -44,9 +44,7 @@ def _seed_offset(purpose: int, number: int) -> int:
 def settle_champion(arena: Arena, kept: int) -> Contest:
     """Each champion has new seeds, since it may owe its place to those that it won on."""
     contest = arena.contest(_seed_offset(_SCREEN, kept))
-    champion = contest.contenders[0]
-    arena.finish(champion.settle())
-    arena.finish(champion.look_lower() if champion in contest.suspects([champion]) else iter(()))
+    arena.finish(tune(contest.contenders[:1]))
     return contest
 
 
