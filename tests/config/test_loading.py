@@ -50,6 +50,13 @@ def test_yaml_as_people_type_it(tmp_path, encoding, line_end):
     assert (config.model.layers, config.train.steps) == (10, 1000)
 
 
+def test_yaml_pasted_from_a_web_page(tmp_path):
+    text = "optim:\n\xa0 betas:\xa0[0.8,\xa00.9]\ntrain:\n\xa0\xa0init_from: my\xa0run"
+    (tmp_path / "c.yaml").write_text(text, encoding="utf-8")
+    config = to_config(load_settings(tmp_path / "c.yaml"))
+    assert config.optim.betas == (0.8, 0.9) and config.train.init_from.endswith("my\xa0run")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -1,5 +1,6 @@
 """YAML as people type it."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from ablatory.errors import InputError
 from ablatory.files import guess_encoding
 
 MAX_BYTES = 1 << 20
+# Web pages give non-breaking spaces for indents and after colons, and YAML takes them for text.
+_PASTED_SPACES = re.compile("(?:^|(?<=[:,-]))[ \xa0]+")
 _PLAINER = {
     "'\\t'": "YAML does not allow tabs here; use spaces",
     "another document": "`---` starts a second document; keep one",
@@ -37,7 +40,10 @@ class _Loader(yaml.SafeLoader):
 
 
 def parse_yaml(text: str, source: str) -> Any:
-    lines = [line.rstrip() for line in text.splitlines()]
+    lines = [
+        _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), line.rstrip())
+        for line in text.splitlines()
+    ]
     try:
         return yaml.load("\n".join(lines), _Loader)
     except yaml.MarkedYAMLError as error:
