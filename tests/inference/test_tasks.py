@@ -80,7 +80,7 @@ def test_what_is_longer_than_the_context_is_scored_once_with_the_nearest_text():
 
 def test_a_spreadsheets_pairs_give_the_same_result(run, tmp_path):
     with (tmp_path / "p.csv").open("w", newline="", encoding="utf-8-sig") as file:
-        rows = [["Sentence_Good", "sentence_bad "], *(each.values() for each in PAIRS)]
+        rows = [["Sentence Good", "sentence_bad "], *(each.values() for each in PAIRS)]
         csv.writer(file, delimiter=";").writerows(rows)
     files = tmp_path / "p.csv", jsonl(tmp_path / "p.jsonl", PAIRS)
     assert len({evaluate(run, file)["loss"] for file in files}) == 1

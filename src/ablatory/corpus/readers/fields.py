@@ -44,7 +44,7 @@ def texts_of(records: Iterable[Any], reading: Reading) -> Iterator[str]:
 def text_fields(
     names: tuple[str, ...], wanted: tuple[str, ...], partly: bool = False
 ) -> tuple[str, ...]:
-    """The fields to read, as the file spells them: "Text" and " text " are "text"."""
+    """The fields to read, as the file spells them: " Main Text" is "main_text"."""
     spelt = {_plain(name): name for name in reversed(names)} | {name: name for name in names}
 
     def present(keys: Iterable[str]) -> tuple[str, ...]:
@@ -62,7 +62,7 @@ def text_fields(
 
 
 def _plain(name: str) -> str:
-    return name.strip().casefold()
+    return "_".join(name.casefold().split())
 
 
 def is_message(value: Any) -> bool:
