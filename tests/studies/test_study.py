@@ -62,6 +62,13 @@ def test_the_articles_twelve_cells_are_six_models(small_dataset, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_the_plans_passes_leave_out_the_tuning_text(study, small_dataset, capsys):
+    study("train.steps=1000", tune="auto", plan=True)
+    row = next(line for line in capsys.readouterr().err.splitlines() if line.startswith("plain"))
+    over_all_text = 1000 * 8 * 32 / len(small_dataset.train)
+    assert float(row.split()[4]) == pytest.approx(over_all_text / 0.92, rel=0.01)
+
+
 @pytest.mark.parametrize("width", [16, 48, 200])
 def test_parameters_are_matched_within_one_percent(study, width):
     grid = {"model.ffn": ["plain", "gated"], "model.tie_embeddings": [False, True]}

@@ -11,6 +11,7 @@ from ablatory.analysis.worth import FURTHEST
 from ablatory.console import counted, duration, print_table, say, stderr
 from ablatory.runtime.auto import describe_system
 from ablatory.studies.progress import Progress, Trainee
+from ablatory.training.feed import Feed
 
 
 def _row(trainee: Trainee, with_flops: bool) -> list[str]:
@@ -22,7 +23,7 @@ def _row(trainee: Trainee, with_flops: bool) -> list[str]:
         *[compact(trainee.entry.flops_per_token)] * with_flops,
         str(config.model.hidden),
         f"{config.steps:,}",
-        passes(config.steps * config.tokens_per_step / len(entry.dataset.train)),
+        passes(Feed(entry.dataset, config).passes(config.steps)),
         ", ".join(axis.key for axis in entry.axes) or "nothing",
         ", ".join(trainee.entry.aliases),
     ]
