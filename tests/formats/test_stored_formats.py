@@ -1,4 +1,7 @@
-"""Folders that the product wrote in each released format. They are never edited or made again."""
+"""Folders that the product wrote in each released format. They are never edited or made again.
+
+To stay small, they lack what `report` draws, and the lab has only its present champion's runs.
+"""
 
 import json
 import shutil
@@ -9,9 +12,21 @@ import pytest
 import ablatory
 
 
-@pytest.fixture(params=["v1"])
+@pytest.fixture(params=["v1", "v2"])
 def stored(request, tmp_path):
     return Path(shutil.copytree(Path(__file__).parent / request.param, tmp_path / "stored"))
+
+
+def only(version):
+    return pytest.mark.parametrize("stored", [version], indirect=True)
+
+
+def losses(results):
+    return {variant["name"]: variant["val_loss"][:2] for variant in results["variants"]}
+
+
+def logs(folder):
+    return {file.parent.name: file.read_bytes() for file in folder.glob("runs/*/train.log")}
 
 
 def test_a_stored_run_scores_as_it_did_and_trains_on(stored):
@@ -23,16 +38,51 @@ def test_a_stored_run_scores_as_it_did_and_trains_on(stored):
     assert longer["resumed_at"] == [4] and longer["val_loss"] < recorded["val_loss"]
 
 
-def test_a_stored_study_keeps_its_results_and_its_runs(stored):
-    def losses(results):
-        return {variant["name"]: variant["val_loss"][:2] for variant in results["variants"]}
+@only("v2")
+def test_a_stored_run_is_lengthened_from_its_midway_checkpoint(stored):
+    typed = ["model.layers=1", "model.width=8", "model.context=8", "system.dtype=float32"]
+    options = {"data": stored / "dataset", "overrides": [*typed, "train.steps=8"]}
+    assert ablatory.train("debug", out=stored / "run", **options)["resumed_at"] == [2]
 
+
+@only("v1")
+def test_a_stored_study_keeps_its_results_and_its_runs(stored):
     study = stored / "study"
     recorded = losses(json.loads((study / "results.json").read_text()))
     assert losses(ablatory.report(study)) == recorded
     options = {"data": stored / "dataset", "out": study, "overrides": ["seeds=3"]}
     assert losses(ablatory.study(stored / "study.yaml", **options)) == recorded
     assert len(list(study.glob("runs/*"))) == 6
+
+
+@only("v2")
+def test_a_stored_tuned_study_keeps_its_results_and_takes_another_seed(stored):
+    def findings(results):
+        return [[each["lr"], each["delta"], *(each["ci"] or [])] for each in results["variants"]]
+
+    study, before = stored / "study", logs(stored / "study")
+    recorded = json.loads((study / "results.json").read_text())
+    options = {"data": stored / "dataset", "out": study}
+    for results in (ablatory.report(study), ablatory.study(stored / "study.yaml", **options)):
+        assert losses(results) == losses(recorded)
+        assert findings(results) == [pytest.approx(each) for each in findings(recorded)]
+    assert logs(study) == before
+    more = ablatory.study(stored / "study.yaml", overrides=["seeds=3", "workers=1"], **options)
+    assert [each["seeds"] for each in more["variants"]] == [[42, 43, 44]] * 2
+    # A run that is not accepted would be trained again beside its folder.
+    assert not [name for name in logs(study).keys() - before.keys() if "gated-seed-42" in name]
+
+
+@only("v2")
+def test_a_stored_lab_keeps_its_ledger_and_its_champions_runs(stored):
+    lab, before = stored / "lab", logs(stored / "lab")
+    (kept,) = json.loads((lab / "lab.json").read_text())["tries"]
+    assert ablatory.lab_try(lab, ["optim.lr=0.03"]) == kept | {"runs": 0}
+    slower = ablatory.lab_try(lab, ["optim.lr=1e-5", "workers=1"])
+    assert (slower["number"], slower["verdict"]) == (2, "worse")
+    assert all(name.startswith("challenger") for name in logs(lab).keys() - before.keys())
+    ablatory.report(lab)
+    assert "optim.lr=0.03" in (lab / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("file", ["dataset/dataset.json", "run/run.json", "study/study.json"])

@@ -1,0 +1,13 @@
+data.tokenizer: char
+model.context: 8
+model.heads: 2
+model.layers: 1
+model.width: 8
+optim.lr: 0.03
+optim.warmup_steps: 5
+system.device: cpu
+system.dtype: float32
+train.batch: 8
+train.eval_every: 25
+train.eval_tokens: 16384
+train.steps: 4
