@@ -9,7 +9,7 @@ from typing import Any
 
 from ablatory.errors import AblatoryError, InputError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _FUNCTIONS = {
     "prepare": "data.prepare:prepare",
