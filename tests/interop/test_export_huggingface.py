@@ -106,6 +106,7 @@ def test_same_ids_and_greedy_text(tmp_path, architecture, switches, tokenizer):
         ("Starcoder2ForCausalLM", {"positions": "rope"}),
         ("AblatoryForCausalLM", {"window": 3, "value_residual": True, "experts": 3, "unet": True}),
         ("AblatoryForCausalLM", {"attention": "deltanet", "attention_every": 2, "logit_cap": 2}),
+        ("AblatoryForCausalLM", {"bigrams": 100, "value_embeddings": True}),
     ],
 )
 def test_grouped_queries_go_to_stock_classes_and_other_ideas_ship(tmp_path, architecture, switches):

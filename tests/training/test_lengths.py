@@ -8,6 +8,7 @@ import torch
 
 import ablatory
 from ablatory import InputError
+from ablatory.model.ideas.bigrams import BigramTable
 from ablatory.runs.checkpoints import open_checkpoint
 from ablatory.runs.folder import RunFolder
 from ablatory.training import budget, step
@@ -79,6 +80,30 @@ def test_a_budget_is_kept_even_if_the_trial_misleads(train, tmp_path, monkeypatc
     last = RunFolder(tmp_path / "run").metrics()[-1]
     assert last["lr"] < 1.1 * open_checkpoint(tmp_path / "run", "latest").config().optim.min_lr
     assert train(budget="1m") == run
+
+
+def test_a_lengthened_run_gets_the_optimizer_of_its_new_length(train, tmp_path):
+    def optimizer(out):
+        return open_checkpoint(tmp_path / out, "latest").config().optim
+
+    small = ["model.layers=1", "model.width=16", "train.batch=256"]
+    train(*small, "train.steps=4", preset="frontier")
+    first = optimizer("run")
+    for out in ("run", "fresh"):
+        train(*small, "train.steps=60", preset="frontier", out=out)
+    assert optimizer("run") == optimizer("fresh")
+    assert first.embedding_weight_decay is None and optimizer("run").embedding_weight_decay > 0
+
+
+@pytest.mark.parametrize("flops", [None, 1e8, 1e12, 1e18])
+@pytest.mark.parametrize("setting", ["train.steps=1", "train.epochs=50", "model.width=1024"])
+def test_no_automatic_decay_takes_most_of_a_weight_in_one_step(small_dataset, flops, setting):
+    config = resolve(
+        Request.of("frontier", ["system.device=cpu", setting]), small_dataset, None, flops
+    )
+    optim, table = config.optim, BigramTable.weight_decay_scale
+    assert optim.lr * optim.muon_lr_scale * optim.weight_decay < 0.1
+    assert optim.lr * (optim.embedding_weight_decay or optim.weight_decay) * table < 0.35
 
 
 def test_more_work_gets_a_larger_model_up_to_what_the_text_bears(small_dataset):

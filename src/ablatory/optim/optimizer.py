@@ -69,7 +69,7 @@ class Optimizer:
                 decay = decay if table_decay is None else table_decay
             owner = model.get_submodule(name.rpartition(".")[0])
             # Divided by the scale, so that a faster rate does not hasten the decay.
-            decay *= getattr(owner, "decay_scale", 1.0) / scale
+            decay *= getattr(owner, "weight_decay_scale", 1.0) / scale
             if make:
                 own_groups.setdefault((role, scale, decay), []).append(param)
                 continue

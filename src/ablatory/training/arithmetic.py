@@ -46,7 +46,8 @@ SHRUNKEN: dict[str, dict[str, Any]] = {
     | {"vocab_size": 64, "norm_eps": 1e-2, "rope_base": 100.0},
     "optim": {"lr": 4e-3, "min_lr": 1e-3, "warmup_steps": 1, "hold": 0.25, "decay_steps": 9}
     | {"betas": (0.8, 0.9), "weight_decay": 1.0, "clip": 0.5, "muon_lr_scale": 3.0}
-    | {"muon_momentum": 0.9, "embedding_lr_scale": 2.0, "reference_batch": 4},
+    | {"muon_momentum": 0.9, "embedding_lr_scale": 2.0, "reference_batch": 4}
+    | {"embedding_weight_decay": None},
 }
 # The same for ideas. One that is off stays off.
 SHRUNKEN_IDEAS = {"kv_heads": 2, "window": 5, "full_every": 2, "attention_every": 2, "experts": 4}
@@ -63,12 +64,9 @@ def _shrunken(config: RunConfig) -> RunConfig:
     model = config.model
     ideas = {key: value for key, value in SHRUNKEN_IDEAS.items() if key in model.ideas}
     ideas["active_experts"] = min(model.active_experts, 2)
-    optim = SHRUNKEN["optim"] | {"average": 0.5 * bool(config.optim.average)}
-    if config.optim.embedding_weight_decay is not None:
-        optim["embedding_weight_decay"] = 4.0
     return small.replace(
         model=model.replace(**SHRUNKEN["model"], **ideas, dropout=0.125 * bool(model.dropout)),
-        optim=config.optim.replace(**optim),
+        optim=config.optim.replace(**SHRUNKEN["optim"], average=0.5 * bool(config.optim.average)),
         train=small.train.replace(loss=config.train.loss),
         system=small.system.replace(**system, attention=attention, kernels=config.system.kernels),
     )

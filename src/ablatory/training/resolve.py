@@ -1,8 +1,9 @@
 """From what the user asked for to a configuration in which nothing is left open."""
 
 import math
+from dataclasses import replace
 
-from ablatory.config.loading import to_config
+from ablatory.config.loading import merge, to_config
 from ablatory.config.schema import RunConfig
 from ablatory.console import say
 from ablatory.data.dataset import Dataset
@@ -11,7 +12,7 @@ from ablatory.runtime.device_check import Load
 from ablatory.runtime.devices import pick_device
 from ablatory.training.feed import Feed
 from ablatory.training.request import Request, is_left_to_corpus
-from ablatory.training.sizing import suited_to
+from ablatory.training.sizing import SIZED_KEYS, suited_to
 
 EVALUATION_SHARE = 0.06
 MOST_EVALUATIONS = 20
@@ -80,6 +81,13 @@ def resolve(
             eval_every=train.eval_every or eval_every,
         ),
     )
+
+
+def with_optimizer_chosen_anew(request: Request, config: RunConfig, dataset: Dataset) -> RunConfig:
+    """For a run that has been lengthened: the rate and decay that a new one so long would get."""
+    sizes = {k: v for k, v in config.settings().items() if k in SIZED_KEYS and "optim." not in k}
+    fresh = resolve(replace(request, settings=merge(request.settings, sizes)), dataset)
+    return config.replace(optim=fresh.optim)
 
 
 def explain_sizing(request: Request, config: RunConfig, dataset: Dataset) -> None:

@@ -27,7 +27,7 @@ from ablatory.training.display import RunDisplay, live_display
 from ablatory.training.effects import explain_idle_keys, require_effective
 from ablatory.training.loop import train_group
 from ablatory.training.request import Data, Request, open_data
-from ablatory.training.resolve import explain_sizing, resolve
+from ablatory.training.resolve import explain_sizing, resolve, with_optimizer_chosen_anew
 from ablatory.training.run import divergence_advice
 from ablatory.training.soundness import require_sound_parts
 
@@ -119,6 +119,8 @@ def _plan(
     require_effective(request.chosen, [config])
     if earlier and config.steps > earlier.steps and config.optim.schedule != "constant":
         _lengthen(folder, earlier, config)
+    if earlier and config.optim.decay_steps != earlier.optim.decay_steps:
+        config = with_optimizer_chosen_anew(request, config, dataset)
     explain_idle_keys(config)
     explain_sizing(request, config, dataset)
     passes = config.steps * config.tokens_per_step / len(dataset.train)

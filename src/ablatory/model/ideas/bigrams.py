@@ -22,7 +22,7 @@ PRIME = 2**31 - 1
 
 class BigramTable(nn.Embedding):
     # Most pairs occur once, so a row that lasted until the next pass would know the answer.
-    decay_scale = 6.0
+    weight_decay_scale = 6.0
 
     def reset_parameters(self) -> None:
         nn.init.zeros_(self.weight)
