@@ -80,7 +80,9 @@ def suited_to(
 
     shape = shape._replace(layers=layers, width=width)
     wanted = min(shape.tokens_worth_training(dataset), affordable / (6 * shape.params(dataset)))
-    per_step = context * settle("train.batch", _power_of_two(2 * math.sqrt(wanted) / context))
+    # Larger steps are quicker per token, and smaller ones get more out of scarce text.
+    suited = (4 if wanted < 2 * tokens else 2) * math.sqrt(wanted)
+    per_step = context * settle("train.batch", _power_of_two(suited / context))
     rows = min(BIGRAM_VALUES_PER_TOKEN * per_step / width, tokens / 4, 4 * dataset.vocab_size**2)
     settle("model.bigrams", _power_of_two(rows))
     steps = settle("train.steps", max(FEWEST_STEPS, int(wanted / per_step)))

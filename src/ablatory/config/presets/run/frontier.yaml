@@ -4,3 +4,5 @@ model:
   bigrams: auto
   canon: true
   value_embeddings: true
+optim:
+  clip: 0   # which would be one more pass over the large table
