@@ -56,7 +56,7 @@ class FFN(nn.Module):
 class LayerNorm(nn.LayerNorm):
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu:  # whose kernel would sum the gains' gradients in bfloat16, and lose most
-            return super().forward(x.float()).to(x.dtype)
+            return super().forward(x.to(self.weight.dtype)).to(x.dtype)
         bias = None if self.bias is None else self.bias.to(x.dtype)
         with without_widening(x):
             return F.layer_norm(x, self.normalized_shape, self.weight.to(x.dtype), bias, self.eps)
