@@ -176,7 +176,7 @@ def test_a_short_window_loses_late_and_on_recall_and_a_model_ties_with_itself(tm
         ids = np.tile(random.integers(64, size=(phrases, 5), dtype="<u2"), 12)
         ids.tofile(data / f"{split}.bin")
     (data / "meta.pkl").write_bytes(pickle.dumps({"vocab_size": 64}))
-    settings = {"train.steps": 80, "train.batch": 16, "model.layers": 1, "model.width": 32}
+    settings = {"train.steps": 160, "train.batch": 16, "model.layers": 1, "model.width": 32}
     settings |= {"model.context": 32, "model.heads": 2, "optim.lr": 1e-2}
     variants = {"full": {}, "window": {"model.window": 4}, "again": {"train.seed_offset": 1000}}
     spec = STUDY | {"base": "modern", "set": settings, "variants": variants, "seeds": 5}
