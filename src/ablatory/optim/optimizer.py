@@ -54,19 +54,17 @@ class Optimizer:
     def _assign_parameters(self, model: Model, config: RunConfig) -> None:
         """A parameter's role decides its optimizer, its rate and its decay."""
         roles, make = roles_of(model), own_function(config, "optim.name")
-        tables = "embedding" if has_own_tables(model) else None
+        is_untied = has_own_tables(model)
         weight_decay = (make.keywords if make else {}).get("weight_decay", self.config.weight_decay)
         mup_scales = rate_scales(model, roles)
         own_groups: dict[tuple[str, float, float], list[Tensor]] = {}
         for name, param in self.params.items():
             role = roles[param]
             scale, decay = mup_scales.get(param, 1.0), weight_decay * (role != "gain")
-            if role == tables:
-                scale, table_decay = (
-                    self.config.embedding_lr_scale,
-                    self.config.embedding_weight_decay,
-                )
-                decay = decay if table_decay is None else table_decay
+            if role == "embedding" and is_untied:
+                scale = self.config.embedding_lr_scale
+                if self.config.embedding_weight_decay is not None:
+                    decay = self.config.embedding_weight_decay
             owner = model.get_submodule(name.rpartition(".")[0])
             # Divided by the scale, so that a faster rate does not hasten the decay.
             decay *= getattr(owner, "weight_decay_scale", 1.0) / scale
