@@ -13,7 +13,6 @@ from ablatory.studies.entries import Entry, Group, blamed_on
 from ablatory.studies.matching import COUNTS, matched_sizes
 from ablatory.training.effects import effective_settings, idle_keys, require_effective
 from ablatory.training.request import prepared_otherwise
-from ablatory.training.sizing import SIZED_KEYS
 
 # These follow from other keys, or are the study's own doing.
 _DERIVED = ("data.", "system.", "train.", "model.ffn_hidden", "model.vocab_size")
@@ -26,9 +25,8 @@ def match(group: Group, study: Study) -> Group:
     chosen, tokens = reference.settings(), reference.steps * reference.tokens_per_step
 
     def comparable(entry: Entry) -> Entry:
-        is_rival, settings = entry is not group[0], entry.request.settings
-        entry = replace(entry, decay_follows_length=settings.get("optim.weight_decay") == "auto")
-        left = {key for key in SIZED_KEYS if settings.get(key) == "auto"}
+        is_rival, left = entry is not group[0], set(entry.request.open_keys)
+        entry = replace(entry, decay_follows_length="optim.weight_decay" in left)
         entry = entry.changed({key: chosen[key] for key in left - {"model.ffn_hidden"}})
         if "model.ffn_hidden" in left:  # which follows the variant's own width
             entry = entry.changed({"model.ffn_hidden": entry.config.model.hidden})

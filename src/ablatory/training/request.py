@@ -49,11 +49,16 @@ class Request:
         chosen = {key for key in (*chosen_keys(source), *typed) if settings.get(key) is not None}
         return cls(settings, {*own_keys(source), *typed}, chosen)
 
+    @property
+    def open_keys(self) -> list[str]:
+        """Those that are left to be chosen from the corpus."""
+        return [k for k, v in self.settings.items() if k in SIZED_KEYS and v == "auto"]
+
     def draft(self) -> RunConfig:
         """The configuration as far as it is known without data. Mistakes surface here, early."""
         unsized = {"model.heads": 1, "model.kv_heads": None}  # checked once the sizes are chosen
-        settings = self.settings | unsized if self._is_sized else self.settings
-        config = to_config({k: v for k, v in settings.items() if not is_left_to_corpus(k, v)})
+        known = self.settings | dict.fromkeys(self.open_keys)
+        config = to_config(known | unsized if self._is_sized else known)
         for match in config.user_code.values():
             if match["file"]:
                 read_code(match["file"])
@@ -64,10 +69,6 @@ class Request:
     @property
     def _is_sized(self) -> bool:
         return "auto" in (self.settings.get("model.width"), self.settings.get("model.heads"))
-
-
-def is_left_to_corpus(key: str, value: Any) -> bool:
-    return key in SIZED_KEYS and value == "auto"
 
 
 def open_data(

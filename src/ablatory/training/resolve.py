@@ -11,7 +11,7 @@ from ablatory.errors import InputError
 from ablatory.runtime.device_check import Load
 from ablatory.runtime.devices import pick_device
 from ablatory.training.feed import Feed
-from ablatory.training.request import Request, is_left_to_corpus
+from ablatory.training.request import Request
 from ablatory.training.sizing import SIZED_KEYS, suited_to
 
 EVALUATION_SHARE = 0.06
@@ -27,8 +27,7 @@ def resolve(
 
     With `flops`, the size is the one that suits so much work.
     """
-    settings = dict(request.settings)
-    open_keys = [key for key, value in settings.items() if is_left_to_corpus(key, value)]
+    settings, open_keys = dict(request.settings), request.open_keys
     if earlier:
         settings |= {key: earlier.settings()[key] for key in open_keys}
     elif open_keys:
@@ -92,7 +91,7 @@ def with_optimizer_chosen_anew(request: Request, config: RunConfig, dataset: Dat
 
 def explain_sizing(request: Request, config: RunConfig, dataset: Dataset) -> None:
     settings = config.settings()
-    left = [key for key, value in request.settings.items() if is_left_to_corpus(key, value)]
-    chosen = [f"{k}={settings[k]}".replace(" ", "") for k in left if settings[k] is not None]
+    keys = [key for key in request.open_keys if settings[key] is not None]
+    chosen = [f"{key}={settings[key]}".replace(" ", "") for key in keys]
     if chosen:
         say(f"Chosen for {len(dataset.train):,} training tokens: {' '.join(chosen)}")
